@@ -1,0 +1,65 @@
+//! Generates bindings from slurm-headers/ for the Slurm whose public headers are installed.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, process};
+
+/// What `src/slurm/version.rs` must know, as `(cfg, name that the bindings hold if so)`.
+const CFGS: [(&str, &str); 4] = [
+    ("slurm_prep_hooks", "gres_p_prep_build_env"),
+    ("slurm_info_hooks", "gres_p_get_job_info"),
+    ("slurm_frees_shared_cards", "job_record_t_job_state"),
+    ("slurm_uuid_flag", "GRES_CONF_UUID"),
+];
+
+fn fail(message: &str) -> ! {
+    eprintln!("{message}");
+    process::exit(1)
+}
+
+fn main() {
+    println!("cargo::rerun-if-env-changed=SLURM_INCLUDE_DIR");
+    println!("cargo::rerun-if-changed=slurm-headers");
+    println!("cargo::rerun-if-changed=plugin-stub/accessors.c");
+    let include = env::var("SLURM_INCLUDE_DIR").unwrap_or_else(|_| "/usr/include".to_owned());
+    let version_header = Path::new(&include).join("slurm/slurm_version.h");
+    if !version_header.exists() {
+        fail(&format!(
+            "{} is missing. Install Slurm's headers (libslurm-dev or slurm-devel), \
+             or set SLURM_INCLUDE_DIR to the folder that holds slurm/slurm.h.",
+            version_header.display()
+        ));
+    }
+    println!("cargo::rerun-if-changed={}", version_header.display());
+
+    let bindings = bindgen::builder()
+        .header("slurm-headers/all.h")
+        .clang_arg(format!("-I{include}"))
+        .allowlist_file(r"(.*/)?slurm-headers/.*")
+        .allowlist_function("slurm_(error|info|debug|list_.*|hostlist_.*|load_node)")
+        .allowlist_function("slurm_free_(node|job)_info_msg")
+        .allowlist_var("SLURM_VERSION_NUMBER|SHOW_ALL|NO_VAL(16)?|JOB_SHARED_NONE|JOB_STATE_BASE")
+        .allowlist_type("job_states|slurm_err_t")
+        .allowlist_item("ESLURM_.*")
+        .prepend_enum_name(false)
+        .layout_tests(false)
+        .derive_debug(false)
+        .derive_default(true)
+        .generate_comments(false)
+        .formatter(bindgen::Formatter::None)
+        .generate()
+        .unwrap_or_else(|error| fail(&error.to_string()))
+        .to_string();
+    for (cfg, name) in CFGS {
+        println!("cargo::rustc-check-cfg=cfg({cfg})");
+        if bindings.contains(name) {
+            println!("cargo::rustc-cfg={cfg}");
+        }
+    }
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
+
+    cc::Build::new()
+        .file("plugin-stub/accessors.c")
+        .includes([include.as_str(), "slurm-headers"])
+        .compile("accessors");
+}

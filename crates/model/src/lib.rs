@@ -1,0 +1,20 @@
+//! The rules of `gpu_mem`: sizes, requests, pools, safe setups and a job's environment.
+//! Nothing here touches Slurm, a driver or a file.
+#![forbid(unsafe_code)]
+
+pub mod capacity;
+pub mod cards;
+pub mod environment;
+pub mod node_gres;
+pub mod pools;
+mod refusal;
+pub mod request;
+pub mod setup;
+pub mod size;
+
+pub use refusal::{Refusal, quoted};
+
+/// The name of our GRES.
+pub const GPU_MEM: &str = "gpu_mem";
+/// The name of the GRES whose devices ours divides.
+pub const GPU: &str = "gpu";

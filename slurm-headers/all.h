@@ -1,0 +1,18 @@
+/* Everything that the plugins know of Slurm: the input to bindgen. */
+#include <stdbool.h>
+#include <slurm/slurm.h>
+#include <slurm/spank.h>
+
+#include "release.h"
+
+#include "constants.h"
+#include "types.h"
+
+#include "functions.h"
+#include "hooks.h"
+
+/* Defined in plugin-stub/accessors.c. */
+#define FIELD(structure, member, type, ...) type structure##_##member(const structure *record);
+#include "fields.h"
+#undef FIELD
+int load_job_by_number(job_info_msg_t **jobs, uint32_t job_id);

@@ -1,0 +1,19 @@
+/* Slurm's private constants. abi-check compares each with the real one. */
+
+#define GRES_MAGIC 0x438a34d4
+
+#define GRES_CONF_HAS_MULT (1 << 0)
+#define GRES_CONF_HAS_FILE (1 << 1)
+#define GRES_CONF_HAS_TYPE (1 << 2)
+#define GRES_CONF_ENV_NVML (1 << 5)
+#define GRES_CONF_ENV_RSMI (1 << 6)
+#define GRES_CONF_ENV_OPENCL (1 << 7)
+#define GRES_CONF_SHARED (1 << 9)
+#define GRES_CONF_ENV_ONEAPI (1 << 11)
+#if THIS_RELEASE >= RELEASE(26, 5)
+#define GRES_CONF_UUID (1 << 14)
+#endif
+
+#define DEV_TYPE_NONE 0
+#define DEV_TYPE_BLOCK 1
+#define DEV_TYPE_CHAR 2

@@ -1,0 +1,43 @@
+/*
+ * The members that we read from Slurm's large private structures, by byte offset.
+ * The includer defines FIELD(structure, member, type, offsets...). The columns are
+ * 22.05, 23.02, 23.11, 24.05, 24.11, 25.05, 25.11 and 26.05; abi-check prints them.
+ */
+
+FIELD(buf_t, head, char *, 8, 8, 8, 8, 8, 8, 8, 8)
+FIELD(buf_t, processed, uint32_t, 20, 20, 20, 20, 20, 20, 20, 20)
+
+FIELD(gres_state_t, plugin_id, uint32_t, 4, 4, 4, 4, 4, 4, 4, 4)
+FIELD(gres_state_t, gres_data, void *, 8, 8, 8, 8, 8, 8, 8, 8)
+
+FIELD(gres_job_state_t, node_cnt, uint32_t, 112, 112, 120, 136, 136, 136, 136, 136)
+FIELD(gres_job_state_t, gres_bit_alloc, bitstr_t **, 120, 120, 128, 144, 144, 144, 144, 144)
+FIELD(gres_job_state_t, gres_cnt_node_alloc, uint64_t *, 128, 128, 136, 152, 152, 152, 152, 152)
+
+FIELD(gres_node_state_t, gres_cnt_config, uint64_t, 16, 16, 16, 16, 16, 16, 16, 16)
+FIELD(gres_node_state_t, gres_bit_alloc, bitstr_t *, 56, 56, 56, 56, 56, 56, 56, 56)
+FIELD(gres_node_state_t, topo_cnt, uint16_t, 64, 64, 64, 64, 64, 64, 64, 64)
+FIELD(gres_node_state_t, topo_gres_cnt_alloc, uint64_t *, 96, 96, 96, 104, 104, 104, 104, 104)
+FIELD(gres_node_state_t, topo_gres_cnt_avail, uint64_t *, 104, 104, 104, 112, 112, 112, 112, 112)
+FIELD(gres_node_state_t, topo_type_name, char **, 120, 120, 120, 128, 128, 128, 128, 128)
+
+FIELD(node_record_t, cpus, uint16_t, 104, 104, 104, 104, 112, 144, 144, 120)
+FIELD(node_record_t, gres, char *, 168, 168, 176, 184, 192, 224, 224, 200)
+FIELD(node_record_t, gres_list, struct xlist *, 176, 176, 184, 192, 200, 232, 232, 208)
+FIELD(node_record_t, name, char *, 232, 232, 256, 264, 272, 304, 304, 280)
+FIELD(node_record_t, tot_cores, uint16_t, 448, 480, 504, 504, 512, 544, 568, 552)
+
+/* The partition record grew by 8 bytes in 23.02.3. */
+#define EARLY_23_02 (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 2, 3) ? 8 : 0)
+FIELD(part_record_t, max_share, uint16_t, 184, 208 - EARLY_23_02, 208, 208, 208, 208, 208, 204)
+FIELD(part_record_t, node_bitmap, bitstr_t *, 208, 232 - EARLY_23_02, 232, 232, 240, 240, 240, 232)
+
+FIELD(slurmd_conf_t, sockets, uint16_t, 60, 60, 4156, 4156, 4156, 4156, 4156, 4156)
+FIELD(slurmd_conf_t, cores, uint16_t, 88, 88, 4184, 4184, 4184, 4184, 4184, 4184)
+FIELD(slurmd_conf_t, node_name, char *, 168, 176, 4272, 4272, 4272, 4264, 4264, 4264)
+
+/* Only the guards against bug 19110 need these, and those releases no longer change. */
+#if FREES_SHARED_CARDS
+FIELD(job_record_t, job_state, uint32_t, 408, 432, 448)
+FIELD(job_record_t, tres_per_node, char *, 920, 952, 992)
+#endif

@@ -1,0 +1,38 @@
+/* The Slurm release being built for, and the releases that are supported. */
+#ifndef GPU_MEM_RELEASE_H
+#define GPU_MEM_RELEASE_H
+
+#include <slurm/slurm_version.h>
+
+#define RELEASE(major, minor) SLURM_VERSION_NUM(major, minor, 0)
+#define THIS_RELEASE (SLURM_VERSION_NUMBER & ~0xff)
+
+/* PER_RELEASE picks this release's column from a row of fields.h. */
+#if THIS_RELEASE == RELEASE(22, 5)
+#define PER_RELEASE(a, ...) a
+#elif THIS_RELEASE == RELEASE(23, 2)
+#define PER_RELEASE(a, b, ...) b
+#elif THIS_RELEASE == RELEASE(23, 11)
+#define PER_RELEASE(a, b, c, ...) c
+#elif THIS_RELEASE == RELEASE(24, 5)
+#define PER_RELEASE(a, b, c, d, ...) d
+#elif THIS_RELEASE == RELEASE(24, 11)
+#define PER_RELEASE(a, b, c, d, e, ...) e
+#elif THIS_RELEASE == RELEASE(25, 5)
+#define PER_RELEASE(a, b, c, d, e, f, ...) f
+#elif THIS_RELEASE == RELEASE(25, 11)
+#define PER_RELEASE(a, b, c, d, e, f, g, ...) g
+#elif THIS_RELEASE == RELEASE(26, 5)
+#define PER_RELEASE(a, b, c, d, e, f, g, h, ...) h
+#else
+#error "slurm-gpu-mem supports Slurm 22.05, 23.02, 23.11, 24.05, 24.11, 25.05, 25.11 and 26.05, and these headers are from another release. Point SLURM_INCLUDE_DIR at a supported one, or add the release as docs/versions.md describes."
+#endif
+
+/* Whether the end of one share marks its whole card as free (SchedMD bug 19110). */
+#define FREES_SHARED_CARDS (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 11, 5))
+
+#ifndef __LP64__
+#error "slurm-gpu-mem knows Slurm's private structures on 64-bit Linux only."
+#endif
+
+#endif

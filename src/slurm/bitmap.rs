@@ -1,0 +1,36 @@
+//! Slurm's bitmaps. Slurm does not check an index, so this does.
+
+use std::marker::PhantomData;
+
+use super::sys;
+
+#[derive(Clone, Copy)]
+pub struct Bitmap<'a>(*mut sys::bitstr_t, PhantomData<&'a ()>);
+
+impl Bitmap<'_> {
+    /// # Safety
+    /// `bits` is null, or a bitmap that outlives the result.
+    pub unsafe fn new(bits: *mut sys::bitstr_t) -> Option<Self> {
+        (!bits.is_null()).then_some(Self(bits, PhantomData))
+    }
+
+    pub fn size(self) -> usize {
+        // SAFETY: promised to `new`.
+        unsafe { sys::slurm_bit_size(self.0) as usize }
+    }
+
+    pub fn contains(self, bit: usize) -> bool {
+        // SAFETY: promised to `new`, and the bit is in range.
+        bit < self.size() && unsafe { sys::slurm_bit_test(self.0, bit as i64) } != 0
+    }
+
+    pub fn positions(self) -> Vec<usize> {
+        (0..self.size()).filter(|&bit| self.contains(bit)).collect()
+    }
+
+    /// A copy for Slurm to own.
+    pub fn give_copy(self) -> *mut sys::bitstr_t {
+        // SAFETY: promised to `new`.
+        unsafe { sys::slurm_bit_copy(self.0) }
+    }
+}

@@ -1,0 +1,39 @@
+#!/bin/bash
+# Holds the namespaces of one test cluster until its standard input closes. Run it under
+# `unshare --mount`. It prints the id of a process whose namespaces can be entered.
+#
+# The cluster gets its own processes, network, /dev and /run, so it cannot meet an installed
+# Slurm. However its owner dies, the input closes, and the kernel ends all that is inside.
+set -euo pipefail
+with_cgroups=$1
+
+mount -t tmpfs -o mode=755 tmpfs /run
+mkdir -p /run/cluster /run/dev /run/host-cgroup
+mount -t tmpfs -o mode=755 tmpfs /run/dev
+cp -a /dev/{null,zero,full,random,urandom,tty,fd,stdin,stdout,stderr} /run/dev
+mkdir /run/dev/pts /run/dev/shm
+mount -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
+ln -s pts/ptmx /run/dev/ptmx
+chmod 1777 /run/dev/shm
+mount --move /run/dev /dev
+
+# Version 1 of these two controllers can be mounted beside either kind of host hierarchy.
+if [ "$with_cgroups" = yes ]; then
+	trap 'find /run/host-cgroup/*/gpu-mem-test-$$ -depth -type d -delete' EXIT
+	for controller in devices freezer; do
+		mkdir -p /run/host-cgroup/$controller /run/cluster/cgroup/$controller
+		mount -t cgroup -o $controller cgroup /run/host-cgroup/$controller
+		mkdir /run/host-cgroup/$controller/gpu-mem-test-$$
+		mount --bind /run/host-cgroup/$controller/gpu-mem-test-$$ /run/cluster/cgroup/$controller
+	done
+fi
+
+# shellcheck disable=SC2016
+inside='
+	echo localhost >/proc/sys/kernel/hostname
+	ip link set lo up
+	# With 127.0.0.1 alone, getaddrinfo says that there is no IPv4.
+	ip address add 127.0.0.2/8 dev lo
+	echo "$0"
+	read -r _ || true'
+(exec unshare --mount --pid --net --uts --ipc --fork --kill-child --mount-proc bash -ec "$inside" $BASHPID)

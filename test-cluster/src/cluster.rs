@@ -1,0 +1,313 @@
+//! A running cluster and its daemons.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+
+use crate::sandbox::{PATH, Sandbox};
+use crate::setup::required_variable;
+use crate::{Hosts, ROOT, Ran, Setup, eventually};
+
+const CONTROLLER: &str = "slurmctld";
+
+/// Compares the installed Slurm with a version such as `23.11` or `23.11.5`.
+pub fn slurm_is_at_least(version: &str) -> bool {
+    fn numbers(version: &str) -> Vec<u32> {
+        version
+            .trim()
+            .split('.')
+            .map(|number| number.parse().expect("a version"))
+            .collect()
+    }
+    static INSTALLED: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let output = Command::new("slurmd")
+            .arg("-V")
+            .env("PATH", PATH)
+            .output()
+            .expect("no slurmd");
+        numbers(
+            String::from_utf8_lossy(&output.stdout)
+                .rsplit(' ')
+                .next()
+                .unwrap(),
+        )
+    });
+    *INSTALLED >= numbers(version)
+}
+
+pub struct Cluster {
+    sandbox: Sandbox,
+    setup: RefCell<Setup>,
+    /// By node name, or `slurmctld`.
+    daemons: RefCell<BTreeMap<String, Child>>,
+}
+
+impl Hosts for Cluster {
+    fn user(&self, script: &str) -> Ran {
+        self.run(
+            &[
+                "setpriv",
+                "--reuid=65534",
+                "--regid=65534",
+                "--clear-groups",
+            ],
+            script,
+        )
+    }
+
+    fn admin(&self, script: &str) -> Ran {
+        self.run(&[], script)
+    }
+}
+
+impl Cluster {
+    pub(crate) fn new(setup: Setup) -> Self {
+        let sandbox = Sandbox::new(setup.confined);
+        fs::create_dir(sandbox.outside(&format!("{ROOT}/work"))).unwrap();
+        for entry in fs::read_dir(required_variable("GPU_MEM_BUILD_DIR")).expect("not built") {
+            let name = entry.as_ref().unwrap().file_name().into_string().unwrap();
+            if name.ends_with(".so") {
+                sandbox.write(
+                    &format!("{ROOT}/plugins/{name}"),
+                    fs::read(entry.unwrap().path()).unwrap(),
+                );
+            }
+        }
+        let devices: String = (setup.devices.iter())
+            .map(|device| {
+                format!(
+                    "mkdir -p $(dirname {}); mknod -m 666 {device}\n",
+                    device.split(' ').next().unwrap()
+                )
+            })
+            .collect();
+        let cluster = Self {
+            sandbox,
+            setup: setup.into(),
+            daemons: RefCell::default(),
+        };
+        cluster.edit(|setup| setup);
+        cluster
+            .admin(&format!(
+                "set -e; cd {ROOT}; mkdir munge log spool state; chmod 1777 work log; chown daemon state
+                 {devices}
+                 chmod -R a+rX .; (umask 077; head -c 128 /dev/urandom >munge/key)
+                 munged --force --socket={ROOT}/munge/socket --key-file={ROOT}/munge/key \
+                   --pid-file={ROOT}/munge/pid --log-file={ROOT}/munge/log --seed-file={ROOT}/munge/seed"
+            ))
+            .ok();
+        cluster
+    }
+
+    fn run(&self, wrapper: &[&str], script: &str) -> Ran {
+        let mut shell = self.sandbox.enter();
+        shell.args(wrapper).args(["timeout", "600", "bash", "-c"]);
+        Ran::run(shell, script)
+    }
+
+    /// Changes the config files. The daemons are not told.
+    pub fn edit(&self, change: impl FnOnce(Setup) -> Setup) {
+        let setup = change(self.setup.borrow().clone());
+        for (name, text) in setup.config_files() {
+            self.sandbox.write(&format!("{ROOT}/{name}"), text);
+        }
+        for (name, text) in &setup.files {
+            self.sandbox.write(&format!("{ROOT}/{name}"), text);
+            self.admin(&format!("chmod 755 {ROOT}/{name}")).ok();
+        }
+        self.setup.replace(setup);
+    }
+
+    /// Starts a command in the foreground as the daemon `name`, and does not wait.
+    pub fn spawn(&self, name: &str, command: &str) {
+        let stderr =
+            File::create(self.sandbox.outside(&format!("{ROOT}/log/{name}.stderr"))).unwrap();
+        let child = (self.sandbox.enter())
+            .args([
+                "bash",
+                "-c",
+                &format!("echo $$ >{ROOT}/{name}.pid; exec {command}"),
+            ])
+            .stdin(Stdio::null())
+            .stdout(stderr.try_clone().unwrap())
+            .stderr(stderr)
+            .spawn()
+            .unwrap();
+        assert!(
+            self.daemons
+                .borrow_mut()
+                .insert(name.to_owned(), child)
+                .is_none(),
+            "{name} runs"
+        );
+    }
+
+    /// What the daemon has written since it was last started.
+    pub fn log(&self, name: &str) -> String {
+        self.admin(&format!("cat {ROOT}/log/{name}.stderr")).stdout
+    }
+
+    fn ended(&self, name: &str) -> Option<ExitStatus> {
+        let status = self
+            .daemons
+            .borrow_mut()
+            .get_mut(name)?
+            .try_wait()
+            .unwrap()?;
+        self.daemons.borrow_mut().remove(name);
+        Some(status)
+    }
+
+    /// Waits until a command prints something; the daemon must not end meanwhile.
+    #[track_caller]
+    pub fn wait_with(&self, daemon: &str, script: &str) {
+        eventually(&format!("`{script}` prints"), || {
+            assert_eq!(self.ended(daemon), None, "{daemon} ended");
+            (!self.admin(script).stdout.is_empty()).then_some(())
+        });
+    }
+
+    pub fn start_controller(&self) {
+        self.spawn(CONTROLLER, "slurmctld -D");
+        self.wait_for_controller();
+    }
+
+    pub fn wait_for_controller(&self) {
+        // A command that finds no controller sleeps for a second, so look for its port first.
+        self.wait_with(CONTROLLER, "ss -Htl sport = 6817");
+        self.wait_with(CONTROLLER, "scontrol ping | grep UP");
+    }
+
+    pub fn start_nodes(&self) {
+        let names = self.node_names();
+        names.iter().for_each(|name| self.spawn_node(name));
+        names.iter().for_each(|name| self.wait_for_node(name));
+    }
+
+    pub fn node_names(&self) -> Vec<String> {
+        self.setup
+            .borrow()
+            .nodes
+            .iter()
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    pub fn spawn_node(&self, name: &str) {
+        self.spawn(name, &format!("slurmd -D -N {name}"));
+    }
+
+    /// Waits until the controller has a registration from the node, and has accepted it.
+    #[track_caller]
+    pub fn wait_for_node(&self, name: &str) {
+        self.wait_with(
+            name,
+            &format!(
+                "scontrol -o show node {name} | grep -v SlurmdStartTime=None |
+                   grep -E ' State=(IDLE|MIXED|ALLOCATED)(\\+(CLOUD|DYNAMIC_NORM|PLANNED))* '"
+            ),
+        );
+    }
+
+    /// Sends a signal, and waits for the daemon to end.
+    pub fn signal(&self, name: &str, signal: &str) -> ExitStatus {
+        assert_eq!(self.ended(name), None, "{name} had ended");
+        self.admin(&format!("kill -{signal} $(cat {ROOT}/{name}.pid)"))
+            .ok();
+        eventually(&format!("{name} ends"), || self.ended(name))
+    }
+
+    pub fn stop(&self, name: &str) {
+        // A daemon that has not yet set up its handlers dies of the signal.
+        let status = self.signal(name, "TERM");
+        assert!(
+            status.success() || status.signal() == Some(libc::SIGTERM),
+            "{name}: {status}"
+        );
+    }
+
+    pub fn restart_controller(&self) {
+        self.stop(CONTROLLER);
+        self.start_controller();
+    }
+
+    /// Returns once the controller has heard from the new slurmd.
+    pub fn restart_node(&self, name: &str) {
+        let registrations = || {
+            self.admin("sdiag | awk '/MESSAGE_NODE_REGISTRATION_STATUS/ { print $(NF-2) }'")
+                .ok()
+        };
+        self.stop(name);
+        let before = registrations();
+        self.spawn_node(name);
+        eventually("the node registers", || {
+            (registrations() != before).then_some(())
+        });
+        self.wait_for_node(name);
+    }
+
+    /// Returns once every slurmd has loaded its GPUs again.
+    pub fn reconfigure(&self) {
+        let loads = |name: &String| self.log(name).matches("gpu_mem: ").count();
+        let names = self.node_names();
+        let before: Vec<_> = names.iter().map(loads).collect();
+        self.admin("scontrol reconfigure").ok();
+        for (name, before) in names.iter().zip(before) {
+            eventually("the node reloads", || (loads(name) > before).then_some(()));
+        }
+    }
+
+    /// Starts a slurmd that must refuse to run, without crashing, and say all of `words`.
+    #[track_caller]
+    pub fn node_refuses(&self, name: &str, words: &[&str]) {
+        self.spawn_node(name);
+        let status = eventually(&format!("{name} refuses to start"), || self.ended(name));
+        let log = self.log(name);
+        assert_eq!(status.code(), Some(1), "{log}");
+        assert!(
+            words.iter().all(|word| log.contains(word)),
+            "expected {words:?} in:\n{log}"
+        );
+    }
+
+    /// Waits for a daemon that is expected to end by itself.
+    pub fn wait_for_end(&self, name: &str) -> ExitStatus {
+        eventually(&format!("{name} ends"), || self.ended(name))
+    }
+}
+
+impl Drop for Cluster {
+    /// Every scenario also shows that no daemon crashed and no hook panicked.
+    fn drop(&mut self) {
+        let names: Vec<_> = self.daemons.borrow().keys().cloned().collect();
+        let ended: Vec<_> = names
+            .iter()
+            .filter_map(|name| Some((name, self.ended(name)?)))
+            .collect();
+        let panics = self
+            .admin(&format!("grep -r 'gpu_mem: internal error' {ROOT}/log"))
+            .stdout;
+        let healthy = ended.is_empty() && panics.is_empty();
+        if std::thread::panicking() || !healthy {
+            eprintln!(
+                "{}",
+                self.admin(&format!("tail -n 30 {ROOT}/log/*.stderr"))
+                    .stdout
+            );
+        }
+        // They end with the sandbox, after this function.
+        let daemons = self.daemons.take();
+        std::thread::spawn(|| {
+            daemons
+                .into_values()
+                .for_each(|mut daemon| drop(daemon.wait()))
+        });
+        assert!(
+            healthy || std::thread::panicking(),
+            "daemons ended: {ended:?}\n{panics}"
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! A batch job that holds its allocation until the scenario ends it.
+
+use crate::{Hosts, eventually};
+
+const HOLD: &str = "env >$SLURM_JOB_ID.tmp; mv $SLURM_JOB_ID.tmp $SLURM_JOB_ID.env
+until [ -e $SLURM_JOB_ID.finish ]; do sleep 0.1; done";
+
+pub struct Job<'a, H> {
+    hosts: &'a H,
+    pub id: String,
+}
+
+impl<'a, H: Hosts> Job<'a, H> {
+    #[track_caller]
+    pub(crate) fn submit(hosts: &'a H, options: &str, script: &str) -> Self {
+        let sbatch =
+            format!("sbatch --parsable {options} <<'END'\n#!/bin/bash\n{script}\n{HOLD}\nEND");
+        Self {
+            hosts,
+            id: hosts.user(&sbatch).ok(),
+        }
+    }
+
+    /// One of `squeue`'s fields, such as `%T`.
+    #[track_caller]
+    pub fn field(&self, format: &str) -> String {
+        self.hosts
+            .wait_for(&format!("squeue -h -t all -j {} -o '{format}'", self.id))
+    }
+
+    /// Waits until the job's own script has run.
+    #[track_caller]
+    pub fn runs(&self) -> &Self {
+        eventually(&format!("job {} runs", self.id), || {
+            let state = self.field("%T");
+            let started = self
+                .hosts
+                .admin(&format!("test -e {}.env", self.id))
+                .success;
+            let alive = ["PENDING", "CONFIGURING", "RUNNING"].contains(&state.as_str());
+            assert!(alive, "job {} is {state}: {}", self.id, self.output());
+            (started && state == "RUNNING").then_some(())
+        });
+        self
+    }
+
+    /// Waits until the scheduler has looked at the job and left it pending.
+    #[track_caller]
+    pub fn waits(&self) -> &Self {
+        eventually(&format!("job {} is held back", self.id), || {
+            let seen = self.field("%T %r");
+            assert!(
+                seen.starts_with("PENDING"),
+                "job {} should wait, and is {seen}",
+                self.id
+            );
+            (seen != "PENDING None").then_some(())
+        });
+        self
+    }
+
+    #[track_caller]
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let env = self
+            .runs()
+            .hosts
+            .admin(&format!("cat {}.env", self.id))
+            .ok();
+        let mut pairs = env.lines().filter_map(|line| line.split_once('='));
+        pairs
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| value.to_owned())
+    }
+
+    /// Its `CUDA_VISIBLE_DEVICES`.
+    #[track_caller]
+    pub fn card(&self) -> String {
+        self.variable("CUDA_VISIBLE_DEVICES")
+            .expect("the job has no GPU")
+    }
+
+    pub fn output(&self) -> String {
+        self.hosts
+            .admin(&format!("cat slurm-{}.out", self.id))
+            .stdout
+    }
+
+    #[track_caller]
+    pub fn finish(&self) {
+        self.runs()
+            .hosts
+            .admin(&format!("touch {}.finish", self.id))
+            .ok();
+        self.reaches("COMPLETED");
+    }
+
+    #[track_caller]
+    pub fn cancel(&self) {
+        self.hosts.user(&format!("scancel {}", self.id)).ok();
+        self.reaches("CANCELLED");
+    }
+
+    #[track_caller]
+    pub fn reaches(&self, state: &str) {
+        eventually(&format!("job {} is {state}", self.id), || {
+            (self.field("%T") == state).then_some(())
+        });
+    }
+}

@@ -1,0 +1,16 @@
+//! Real Slurm daemons on loopback, with stand-in GPUs. Needs root, and no Docker or GPU.
+
+pub mod churn;
+mod cluster;
+mod job;
+mod sandbox;
+mod setup;
+mod shell;
+
+pub use cluster::{Cluster, slurm_is_at_least};
+pub use job::Job;
+pub use setup::Setup;
+pub use shell::{Hosts, Ran, eventually};
+
+/// The cluster's folder, as its own processes see it.
+pub const ROOT: &str = "/run/cluster";

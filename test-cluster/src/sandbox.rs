@@ -1,0 +1,86 @@
+//! The namespaces that one cluster lives in; see sandbox.sh.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use crate::ROOT;
+
+pub const PATH: &str =
+    "/run/cluster/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Sandbox {
+    holder: Child,
+    pid: String,
+}
+
+impl Sandbox {
+    pub fn new(with_cgroups: bool) -> Self {
+        // SAFETY: geteuid has no preconditions.
+        assert!(
+            unsafe { libc::geteuid() } == 0,
+            "the test cluster needs root: use `make test`"
+        );
+        let mut holder = Command::new("unshare")
+            .args([
+                "--mount",
+                "bash",
+                "-c",
+                include_str!("../sandbox.sh"),
+                "sandbox.sh",
+            ])
+            .arg(if with_cgroups { "yes" } else { "no" })
+            .env("PATH", PATH)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            // Out of reach of Ctrl-C, so that it lives to clean up.
+            .process_group(0)
+            .spawn()
+            .expect("cannot run unshare, from util-linux");
+        let mut pid = String::new();
+        BufReader::new(holder.stdout.as_mut().unwrap())
+            .read_line(&mut pid)
+            .unwrap();
+        assert!(
+            !pid.is_empty(),
+            "cannot make namespaces; in a container, use --privileged"
+        );
+        Self {
+            holder,
+            pid: pid.trim().to_owned(),
+        }
+    }
+
+    /// A command, still without its program, that will run inside with a clean environment.
+    pub fn enter(&self) -> Command {
+        let mut command = Command::new("nsenter");
+        command
+            .args(["--target", &self.pid, "--mount", "--net", "--uts", "--ipc"])
+            .arg(format!("--pid=/proc/{}/ns/pid_for_children", self.pid))
+            .args(["env", "--chdir", &format!("{ROOT}/work")])
+            .env_clear()
+            .env("PATH", PATH)
+            .env("SLURM_CONF", format!("{ROOT}/slurm.conf"));
+        command
+    }
+
+    /// Where a path inside is seen from outside.
+    pub fn outside(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.pid).into()
+    }
+
+    pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
+        let path = self.outside(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // `wait` closes its input first.
+        let _ = self.holder.wait();
+    }
+}

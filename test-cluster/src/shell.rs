@@ -1,0 +1,113 @@
+//! What a scenario needs of any cluster: a user's shell, an administrator's, and patience.
+
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use crate::Job;
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Waits until `probe` gives a value.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        sleep((start.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1)));
+    }
+}
+
+/// A finished command.
+#[derive(Debug)]
+pub struct Ran {
+    pub script: String,
+    pub success: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Runs `shell SCRIPT`, where `shell` ends in `bash -c`.
+    pub fn run(mut shell: Command, script: &str) -> Self {
+        let output = shell
+            .arg(script)
+            .stdin(Stdio::null())
+            .output()
+            .expect("cannot start a shell");
+        Self {
+            script: script.to_owned(),
+            success: output.status.success(),
+            stdout: String::from_utf8_lossy(&output.stdout).trim().to_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        }
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.success, "failed: {self:#?}");
+        self.stdout
+    }
+
+    /// The command must fail, and say `words`.
+    #[track_caller]
+    pub fn refused(&self, words: &str) {
+        assert!(
+            !self.success && self.stderr.contains(words),
+            "expected {words:?}: {self:#?}"
+        );
+    }
+}
+
+pub trait Hosts: Sized {
+    /// Runs a script as an ordinary user, in a folder that every node shares.
+    fn user(&self, script: &str) -> Ran;
+
+    /// Runs a script as root, in the same folder.
+    fn admin(&self, script: &str) -> Ran;
+
+    /// Submits a job that records its environment and runs until it is told to finish.
+    #[track_caller]
+    fn submit(&self, options: &str) -> Job<'_, Self> {
+        Job::submit(self, options, "")
+    }
+
+    /// The same, running `script` first.
+    #[track_caller]
+    fn submit_script(&self, options: &str, script: &str) -> Job<'_, Self> {
+        Job::submit(self, options, script)
+    }
+
+    /// The named variables as a task of `srun OPTIONS` sees them, a line for each task.
+    #[track_caller]
+    fn srun_sees(&self, options: &str, variables: &[&str]) -> String {
+        let values: Vec<_> = variables
+            .iter()
+            .map(|name| format!("${{{name}-unset}}"))
+            .collect();
+        let values = values.join(" ");
+        self.user(&format!(
+            "set -o pipefail; srun {options} sh -c 'echo {values}' | sort"
+        ))
+        .ok()
+    }
+
+    /// Waits until a command succeeds and prints something.
+    #[track_caller]
+    fn wait_for(&self, script: &str) -> String {
+        eventually(&format!("`{script}` prints"), || {
+            Some(self.admin(script)).filter(|ran| ran.success && !ran.stdout.is_empty())
+        })
+        .stdout
+    }
+
+    #[track_caller]
+    fn wait_for_empty_queue(&self) {
+        self.wait_for("jobs=$(squeue -h) && [ -z \"$jobs\" ] && echo empty");
+    }
+}
