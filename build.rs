@@ -31,13 +31,17 @@ fn main() {
     }
     println!("cargo::rerun-if-changed={}", version_header.display());
 
+    println!("cargo::rerun-if-env-changed=SLURM_ABI_CHECKED");
+    let checked = env::var_os("SLURM_ABI_CHECKED").map(|_| "-DSLURM_ABI_CHECKED");
+
     let bindings = bindgen::builder()
+        .clang_args(checked)
         .header("slurm-headers/all.h")
         .clang_arg(format!("-I{include}"))
         .allowlist_file(r"(.*/)?slurm-headers/.*")
-        .allowlist_function("slurm_(error|info|debug|list_.*|hostlist_.*|load_node)")
+        .allowlist_function("slurm_(error|info|debug|list_.*|hostlist_.*)")
         .allowlist_function("slurm_free_(node|job)_info_msg")
-        .allowlist_var("SLURM_VERSION_NUMBER|SHOW_ALL|NO_VAL(16)?|JOB_SHARED_NONE|JOB_STATE_BASE")
+        .allowlist_var("SLURM_VERSION_NUMBER|NO_VAL(16)?|JOB_STATE_BASE")
         .allowlist_type("job_states|slurm_err_t")
         .allowlist_item("ESLURM_.*")
         .prepend_enum_name(false)
@@ -61,5 +65,6 @@ fn main() {
     cc::Build::new()
         .file("plugin-stub/accessors.c")
         .includes([include.as_str(), "slurm-headers"])
+        .flags(checked)
         .compile("accessors");
 }

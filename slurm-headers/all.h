@@ -12,7 +12,13 @@
 #include "hooks.h"
 
 /* Defined in plugin-stub/accessors.c. */
-#define FIELD(structure, member, type, ...) type structure##_##member(const structure *record);
+#define FIELD(structure, member, type, ...) \
+	type structure##_##member(const structure *record); \
+	void structure##_set_##member(structure *record, type value);
 #include "fields.h"
 #undef FIELD
+int load_all_nodes(node_info_msg_t **nodes);
 int load_job_by_number(job_info_msg_t **jobs, uint32_t job_id);
+bool scatters_shares(const slurm_conf_t *settings);
+bool takes_whole_nodes(const job_desc_msg_t *job);
+uint64_t stepmgr_flag(void);

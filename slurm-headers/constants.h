@@ -17,3 +17,6 @@
 #define DEV_TYPE_NONE 0
 #define DEV_TYPE_BLOCK 1
 #define DEV_TYPE_CHAR 2
+
+#define READ_LOCK 1
+#define WRITE_LOCK 2

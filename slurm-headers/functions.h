@@ -34,6 +34,11 @@ bool slurm_option_reset(slurm_opt_t *options, const char *name);
 uint32_t gres_build_id(char *name);
 int gres_node_config_pack(buf_t *buffer);
 int gres_node_config_unpack(buf_t *buffer, char *node_name);
+#if THIS_RELEASE >= RELEASE(23, 11)
+void gres_init_node_config(char *gres, struct xlist **states);
+#else
+int gres_init_node_config(char *gres, struct xlist **states);
+#endif
 bool gres_use_local_device_index(void);
 void destroy_gres_device(void *device);
 
@@ -43,6 +48,8 @@ node_record_t *find_node_record2(char *name);
 extern slurm_conf_t slurm_conf;
 
 /* In slurmctld only. */
+void lock_slurmctld(slurmctld_lock_t levels);
+void unlock_slurmctld(slurmctld_lock_t levels);
 part_record_t *find_part_record(char *name);
 extern part_record_t *default_part_loc;
 

@@ -28,6 +28,17 @@
 #error "slurm-gpu-mem supports Slurm 22.05, 23.02, 23.11, 24.05, 24.11, 25.05, 25.11 and 26.05, and these headers are from another release. Point SLURM_INCLUDE_DIR at a supported one, or add the release as docs/versions.md describes."
 #endif
 
+/*
+ * Private layouts can change in any micro release, and a wrong one crashes a daemon. The
+ * Makefile defines SLURM_ABI_CHECKED once abi-check has passed on SLURM_SOURCE.
+ */
+#define MICRO (SLURM_VERSION_NUMBER & 0xff)
+#define MICRO_IS_KNOWN PER_RELEASE(MICRO <= 11, MICRO <= 8, MICRO <= 11, MICRO <= 8, MICRO <= 7, \
+				   MICRO <= 8, MICRO <= 7, MICRO <= 3 || MICRO == 5)
+#if !defined(SLURM_ABI_CHECKED) && !(MICRO_IS_KNOWN)
+#error "This micro release of Slurm has not been checked against slurm-headers/. Unpack its source and build with `make SLURM_SOURCE=that/folder`, which checks it first."
+#endif
+
 /* Whether the end of one share marks its whole card as free (SchedMD bug 19110). */
 #define FREES_SHARED_CARDS (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 11, 5))
 

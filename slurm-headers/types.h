@@ -49,8 +49,20 @@ typedef struct {
 	uint64_t *gres_cnt_node_alloc;
 } gres_prep_t;
 
+typedef struct {
+	unsigned conf;
+	unsigned job;
+	unsigned node;
+	unsigned part;
+	unsigned fed;
+#if THIS_RELEASE >= RELEASE(26, 5)
+	unsigned select_node;
+#endif
+} slurmctld_lock_t;
+
 /* Reached only through pointers; fields.h lists the members that we read. */
 typedef struct opaque_buf buf_t;
+typedef struct opaque_config_record config_record_t;
 typedef struct opaque_gres_job_state gres_job_state_t;
 typedef struct opaque_gres_node_state gres_node_state_t;
 typedef struct opaque_gres_state gres_state_t;

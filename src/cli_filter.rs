@@ -7,7 +7,7 @@ use std::ffi::c_int;
 
 use gpu_mem_model::capacity::check_fits;
 use gpu_mem_model::environment::SHARE_VARIABLE;
-use gpu_mem_model::node_gres::{Unknown, card_bounds};
+use gpu_mem_model::node_gres::{Unknown, card_bounds, gpu_count, trade_type_for_nodes};
 use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus, mentions, without_single_gpu};
 use gpu_mem_model::{GPU, GPU_MEM, Refusal, refuse};
 
@@ -60,7 +60,7 @@ hooks! {
 
 fn rewrite(options: &mut Options) -> Result<(), Refusal> {
     let typed = LISTS.map(|(name, scope)| (scope, list(options, name)));
-    let Some(request) = Request::parse(
+    let Some(mut request) = Request::parse(
         &typed
             .each_ref()
             .map(|(scope, list)| (*scope, list.as_str())),
@@ -73,23 +73,25 @@ fn rewrite(options: &mut Options) -> Result<(), Refusal> {
             refuse!("--{name} needs whole GPUs and cannot go with gpu_mem; {advice}");
         }
     }
-    let whole_gpu = match enclosing_job(options) {
-        // A step: --exclusive means something else here. Its job may have whole GPUs instead.
-        Some(job) => {
-            env::var_os(SHARE_VARIABLE).is_none()
-                && rpc::job_tres(job)
-                    .is_some_and(|tres| asks_for_gpus(&tres) && !mentions(&tres, GPU_MEM))
+    let whole_gpus = match enclosing_job(options) {
+        // In a step, --exclusive means something else.
+        Some(job) if has_whole_gpus(job) => Some(1),
+        Some(_) => {
+            // The job has one card on each node, and may know it by no type.
+            request.share.gpu_type = None;
+            None
         }
-        None if takes_whole_nodes(options) => {
-            exclude_small_cards(options, &request.share)?;
-            true
+        None if takes_whole_nodes(options) => Some(choose_whole_nodes(options, &request.share)?),
+        None => {
+            if request.share.gpu_type.is_some() && options.is_srun() {
+                choose_nodes_of_type(options, &mut request.share)?;
+            }
+            None
         }
-        None => false,
     };
-    let lists = if whole_gpu {
-        request.as_whole_gpu(GRES_PREFIX)
-    } else {
-        request.as_share(GRES_PREFIX)
+    let lists = match whole_gpus {
+        Some(count) => request.as_whole_gpus(GRES_PREFIX, count),
+        None => request.as_share(GRES_PREFIX),
     };
     for (((name, _), (_, old)), new) in LISTS.iter().zip(&typed).zip(&lists) {
         if new != old {
@@ -130,27 +132,59 @@ fn takes_whole_nodes(options: &Options) -> bool {
     )
 }
 
-/// The controller will see a request for a whole GPU and not the size, so check that here.
-fn exclude_small_cards(options: &mut Options, share: &Share) -> Result<(), Refusal> {
-    let Some(nodes) = rpc::node_gres() else {
-        refuse!("cannot ask the controller for the sizes of its GPUs; check `scontrol ping`");
-    };
+/// A step of such a job cannot have a share, so it gets one of the job's GPUs.
+fn has_whole_gpus(job: u32) -> bool {
+    env::var_os(SHARE_VARIABLE).is_none()
+        && rpc::job_tres(job).is_some_and(|tres| asks_for_gpus(&tres) && !mentions(&tres, GPU_MEM))
+}
+
+/// The controller will see a request for whole GPUs and no size, so this excludes the nodes
+/// whose cards are too small. It returns the number of GPUs that all the rest have,
+/// as srun's step gets only what it asks for.
+fn choose_whole_nodes(options: &mut Options, share: &Share) -> Result<u64, Refusal> {
+    let nodes = load_nodes()?;
     let cards = |gres| card_bounds(gres, Unknown::AssumeEqual);
     check_fits(
         share,
         nodes.iter().flat_map(|(_, gres)| cards(gres)),
         "in the cluster",
     )?;
-    let too_small = (nodes.iter())
-        .filter(|(_, gres)| {
-            asks_for_gpus(gres) && !cards(gres).iter().any(|card| card.holds(share))
-        })
-        .map(|(name, _)| name.clone());
-    let excluded: Vec<_> = options
-        .get("exclude")
-        .into_iter()
-        .chain(too_small)
-        .collect();
+    let (fitting, too_small): (Vec<_>, Vec<_>) = (nodes.iter())
+        .filter(|(_, gres)| gpu_count(gres, None) > 0)
+        .partition(|(_, gres)| cards(gres).iter().any(|card| card.holds(share)));
+    exclude(options, too_small.iter().map(|(name, _)| name.as_str()))?;
+    let counts = fitting
+        .iter()
+        .map(|(_, gres)| gpu_count(gres, share.gpu_type.as_deref()));
+    Ok(counts.min().unwrap_or(1))
+}
+
+/// The controller does this for sbatch and salloc, but srun's step must ask for the same.
+fn choose_nodes_of_type(options: &mut Options, share: &mut Share) -> Result<(), Refusal> {
+    let nodes = load_nodes()?;
+    let nodes = || {
+        nodes
+            .iter()
+            .map(|(name, gres)| (name.as_str(), gres.as_str()))
+    };
+    let bounds = nodes().flat_map(|(_, gres)| card_bounds(gres, Unknown::AssumeTotal));
+    check_fits(share, bounds, "in the cluster")?;
+    exclude(options, trade_type_for_nodes(share, nodes))
+}
+
+fn load_nodes() -> Result<Vec<(String, String)>, Refusal> {
+    let Some(nodes) = rpc::node_gres() else {
+        refuse!("cannot ask the controller which GPUs it has; check `scontrol ping`");
+    };
+    Ok(nodes)
+}
+
+fn exclude<'a>(
+    options: &mut Options,
+    nodes: impl IntoIterator<Item = &'a str>,
+) -> Result<(), Refusal> {
+    let nodes = nodes.into_iter().map(String::from);
+    let excluded: Vec<_> = options.get("exclude").into_iter().chain(nodes).collect();
     options.set("exclude", &excluded.join(","))
 }
 

@@ -64,12 +64,13 @@ fn divide_cards(records: &Records, node: &sys::node_config_load_t) -> Result<Pre
         table::store(Some(card_table(&gpus)?));
         log::info!("{} GPU(s) with pools of {pools:?} MiB", pools.len());
     }
+    let typed = totals.iter().any(|total| total.gres_type.is_some());
+    let has_type = if typed { sys::GRES_CONF_HAS_TYPE } else { 0 };
     let shares = gpus.iter().zip(pools).map(|(gpu, mib)| Record {
         name: GPU_MEM.to_owned(),
         count: mib,
-        flags: gpu.flags & sys::GRES_CONF_HAS_TYPE
-            | sys::GRES_CONF_HAS_FILE
-            | sys::GRES_CONF_SHARED,
+        gres_type: gpu.gres_type.clone().filter(|_| typed),
+        flags: has_type | sys::GRES_CONF_HAS_FILE | sys::GRES_CONF_SHARED,
         // For links the controller would allocate a table of MiB by MiB.
         links: None,
         ..gpu.clone()

@@ -4,19 +4,20 @@
 //! only from registrations, which come later. So we hand it one made-up registration first.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
 
 use gpu_mem_model::GPU_MEM;
 
 use crate::slurm::buffer::{Buffer, packed_text};
-use crate::slurm::controller::Tables;
+use crate::slurm::controller::with_nodes_locked;
 use crate::slurm::memory::give_slice;
 use crate::slurm::records::gres_id;
 use crate::slurm::{SUCCESS, conf, sys};
 
 static DECLARED: AtomicBool = AtomicBool::new(false);
 
-/// False if the plugin was added by a reconfigure that kept the nodes, or the declaration failed.
-pub fn in_time() -> bool {
+pub fn succeeded() -> bool {
     DECLARED.load(Ordering::Relaxed)
 }
 
@@ -25,10 +26,6 @@ pub fn gpu_mem_is_shared() {
         log::error!(
             "JobSubmitPlugins has gpu_mem but GresTypes does not; add it there in slurm.conf"
         );
-        return;
-    }
-    // SAFETY: slurmctld loads plugins before it starts its threads, or under all its locks.
-    if unsafe { Tables::locked() }.gpu_mem_nodes().next().is_some() {
         return;
     }
     let registration = registration();
@@ -41,7 +38,27 @@ pub fn gpu_mem_is_shared() {
         sys::slurm_free_buf(buffer);
         result
     };
-    DECLARED.store(result == SUCCESS, Ordering::Relaxed);
+    let tying = thread::Builder::new()
+        .name("gpu_mem".to_owned())
+        .spawn(tie_older_nodes);
+    DECLARED.store(result == SUCCESS && tying.is_ok(), Ordering::Relaxed);
+}
+
+/// A node that Slurm restores from saved state, or keeps over a reconfigure, has the flags
+/// of the time before it offered `gpu_mem`. No hook runs after that, so a thread waits for
+/// the node table, which a backup controller builds only when it takes over, and ends.
+fn tie_older_nodes() {
+    let mut pause = Duration::from_millis(1);
+    while !with_nodes_locked(|tables| {
+        // SAFETY: under the write lock.
+        tables
+            .gpu_mem_nodes()
+            .for_each(|node| unsafe { node.tie_to_gpus() });
+        tables.has_nodes()
+    }) {
+        thread::sleep(pause);
+        pause = (pause + Duration::from_millis(1)).min(Duration::from_millis(200));
+    }
 }
 
 fn registration() -> Vec<u8> {

@@ -11,7 +11,7 @@ use gpu_mem_model::request::Scope;
 use crate::slurm::controller::Tables;
 use crate::slurm::edge::{guard, hooks};
 use crate::slurm::memory::{TextField, text};
-use crate::slurm::version::{self, bug_19110};
+use crate::slurm::version::bug_19110;
 use crate::slurm::{ERROR, SUCCESS, sys};
 
 /// The parts of a submission or an update that bear on GPUs.
@@ -33,7 +33,7 @@ impl<'a> Job<'a> {
         unsafe {
             Self {
                 partitions: text(job.partition).map(String::from),
-                exclusive: version::takes_whole_nodes(job.shared),
+                exclusive: sys::takes_whole_nodes(job),
                 is_batch: !job.script.is_null(),
                 sets_node_count: job.min_nodes != sys::NO_VAL || !job.req_nodes.is_null(),
                 lists: [
@@ -46,6 +46,14 @@ impl<'a> Job<'a> {
                 flags: &mut job.bitflags,
             }
         }
+    }
+}
+
+impl Job<'_> {
+    /// Under stepmgr the node would place the steps, without knowing that `gpu_mem` is shared.
+    fn keep_from_stepmgr(&mut self) {
+        // SAFETY: it returns a constant.
+        *self.flags &= !unsafe { sys::stepmgr_flag() };
     }
 }
 

@@ -1,6 +1,7 @@
 //! Decides on a request: rewrites it as Slurm can schedule it, or says why it can never run.
 
 use gpu_mem_model::capacity::check_fits;
+use gpu_mem_model::node_gres::trade_type_for_nodes;
 use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus};
 use gpu_mem_model::{Refusal, quoted, refuse, setup};
 
@@ -14,9 +15,9 @@ const KEPT_OFF: &str = "with PrologSlurmctld or a burst buffer, Slurm before 23.
 
 /// `Ok` may hold a notice for the user.
 pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refusal> {
-    let Some(request) = job.request()? else {
+    let Some(mut request) = job.request()? else {
         let whole_gpus = bug_19110::misses_some_job_ends() && job.asks_for_gpus() && !job.exclusive;
-        let kept_off = whole_gpus && job.exclude(tables.gpu_mem_nodes());
+        let kept_off = whole_gpus && job.exclude(tables.gpu_mem_nodes().map(|node| node.name()));
         return Ok(kept_off.then(|| format!("{KEPT_OFF}; ask for gpu_mem to run there")));
     };
     let partitions = job.partitions(tables);
@@ -44,19 +45,35 @@ pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refus
         .iter()
         .any(|all| all.iter().all(|one| one.gives_whole_nodes));
     if !job.exclusive && !whole_nodes_only {
-        // Under stepmgr the node would place the steps, without knowing that gpu_mem is shared.
-        *job.flags &= !version::STEPMGR_FLAG;
+        job.keep_from_stepmgr();
+        let nodes = || {
+            tables
+                .gpu_mem_nodes()
+                .map(|node| (node.name(), node.gres()))
+        };
+        job.exclude(trade_type_for_nodes(&mut request.share, nodes));
+        job.exclude(
+            tables
+                .gpu_mem_nodes()
+                .filter(Node::lacks_plugin)
+                .map(|node| node.name()),
+        );
         job.set_lists(request.as_share(GRES_PREFIX));
     } else if job.is_batch {
         // Slurm would keep a share on a whole node waiting for ever.
-        job.set_lists(request.as_whole_gpu(GRES_PREFIX));
+        job.set_lists(request.as_whole_gpus(GRES_PREFIX, 1));
         let too_small = |node: &Node| {
             !node
                 .card_bounds()
                 .iter()
                 .any(|card| card.holds(&request.share))
         };
-        job.exclude(tables.gpu_mem_nodes().filter(too_small));
+        job.exclude(
+            tables
+                .gpu_mem_nodes()
+                .filter(too_small)
+                .map(|node| node.name()),
+        );
     } else {
         // srun would go on to ask its step for the share, which the job would not have.
         refuse!(
@@ -71,8 +88,17 @@ pub fn update(job: &mut Job, fixed_size: bool, tables: Tables) -> Result<(), Ref
     if fixed_size && job.sets_node_count {
         refuse!("Slurm before 23.11.5 could give a shared card away if a running share is resized");
     }
-    if let Some(request) = job.request()? {
+    if let Some(mut request) = job.request()? {
         check_share(&request.share, tables.gpu_mem_nodes(), "in the cluster")?;
+        let nodes = || {
+            tables
+                .gpu_mem_nodes()
+                .map(|node| (node.name(), node.gres()))
+        };
+        // Setting excluded nodes here would replace those that the job has.
+        if !trade_type_for_nodes(&mut request.share, nodes).is_empty() {
+            refuse!("this cluster chooses a GPU's type at submission; submit the job again");
+        }
         job.set_lists(request.as_share(GRES_PREFIX));
     } else if bug_19110::misses_some_job_ends()
         && (job.asks_for_gpus() || job.excluded_nodes.get().is_some())
@@ -88,10 +114,8 @@ fn check_share<'a>(
     place: &str,
 ) -> Result<(), Refusal> {
     setup::refuse_if_any(&conf::with_settings(|settings| settings.faults()))?;
-    if !declare::in_time() {
-        refuse!(
-            "slurmctld must be restarted, not reconfigured, after gpu_mem is added to slurm.conf"
-        );
+    if !declare::succeeded() {
+        refuse!("slurmctld started without gpu_mem in GresTypes, and must be restarted");
     }
     if share.scope == Scope::Task && !version::COUNTS_SHARES_PER_TASK {
         refuse!(
@@ -99,7 +123,19 @@ fn check_share<'a>(
              ask for the node's total with --gres=gpu_mem:SIZE"
         );
     }
-    check_fits(share, nodes.flat_map(|node| node.card_bounds()), place)
+    let mut unusable = None;
+    let usable = nodes.filter(|node| {
+        unusable = unusable.or(node.lacks_plugin().then(|| node.name()));
+        !node.lacks_plugin()
+    });
+    let verdict = check_fits(share, usable.flat_map(|node| node.card_bounds()), place);
+    match (verdict, unusable) {
+        (Err(refusal), Some(node)) => refuse!(
+            "{refusal}. Node {node} registered without gres_gpu_mem.so; \
+             install that there, then restart its slurmd and slurmctld"
+        ),
+        (verdict, _) => verdict,
+    }
 }
 
 impl Job<'_> {
@@ -140,8 +176,8 @@ impl Job<'_> {
     }
 
     /// Returns whether there were any.
-    fn exclude<'a>(&mut self, nodes: impl Iterator<Item = Node<'a>>) -> bool {
-        let names: Vec<_> = nodes.map(|node| node.name()).collect();
+    fn exclude<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> bool {
+        let names: Vec<_> = names.into_iter().collect();
         if !names.is_empty() {
             self.excluded_nodes.append(",", &names.join(","));
         }

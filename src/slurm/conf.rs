@@ -3,7 +3,7 @@
 use gpu_mem_model::setup::Settings;
 
 use super::memory::{c_string, name};
-use super::{sys, version};
+use super::sys;
 
 pub fn slurm_conf() -> &'static sys::slurm_conf_t {
     let conf = &raw const sys::slurm_conf;
@@ -21,8 +21,20 @@ pub fn with_settings<T>(read: impl FnOnce(Settings) -> T) -> T {
         gres_types: value(conf.gres_plugins),
         job_submit_plugins: value(conf.job_submit_plugins),
         slurmctld_parameters: value(conf.slurmctld_params),
-        multiple_sharing_gres_per_job: version::multiple_sharing_gres(conf.select_type_param),
+        // SAFETY: it only reads the config.
+        multiple_sharing_gres_per_job: unsafe { sys::scatters_shares(conf) },
     })
+}
+
+/// A node's `Gres=` value in slurm.conf.
+pub fn configured_gres(node: &sys::node_record_t) -> &str {
+    // SAFETY: a node's config record, if it has one, lives as long as the node.
+    unsafe {
+        let config = sys::node_record_t_config_ptr(node).as_ref();
+        config
+            .and_then(|config| name(sys::config_record_t_gres(config)))
+            .unwrap_or_default()
+    }
 }
 
 /// The node that this slurmd runs.
@@ -47,9 +59,7 @@ pub fn own_node() -> Option<OwnNode> {
         let node = sys::find_node_record2(node_name.as_ptr().cast_mut()).as_ref()?;
         let sockets = u32::from(sys::slurmd_conf_t_sockets(slurmd));
         Some(OwnNode {
-            gres: name(sys::node_record_t_gres(node))
-                .unwrap_or_default()
-                .to_owned(),
+            gres: configured_gres(node).to_owned(),
             cores: sockets * u32::from(sys::slurmd_conf_t_cores(slurmd)),
         })
     }

@@ -7,9 +7,13 @@ use gpu_mem_model::capacity::CardBound;
 use gpu_mem_model::node_gres::{self, Unknown};
 
 use super::bitmap::Bitmap;
+use super::conf::configured_gres;
 use super::memory::{c_string, name, slice};
 use super::records::gres_id;
 use super::{list, sys};
+
+/// Slurm's `NO_VAL64`.
+const NOT_SET: u64 = u64::MAX - 1;
 
 /// Proof that the tables cannot change for `'a`.
 #[derive(Clone, Copy)]
@@ -19,6 +23,7 @@ pub struct Tables<'a>(PhantomData<&'a ()>);
 pub struct Node<'a> {
     pub index: usize,
     record: &'a sys::node_record_t,
+    state: *mut sys::gres_state_t,
     pub(super) memory: &'a sys::gres_node_state_t,
 }
 
@@ -34,6 +39,11 @@ impl<'a> Tables<'a> {
     /// if partitions are read, or it has not yet started its threads.
     pub unsafe fn locked() -> Self {
         Self(PhantomData)
+    }
+
+    pub fn has_nodes(self) -> bool {
+        // SAFETY: promised to `locked`.
+        !unsafe { sys::next_node(&mut 0) }.is_null()
     }
 
     pub fn gpu_mem_nodes(self) -> impl Iterator<Item = Node<'a>> {
@@ -54,12 +64,13 @@ impl<'a> Tables<'a> {
                     .find(|&&state| sys::gres_state_t_plugin_id(state) == id)?;
                 let memory = sys::gres_state_t_gres_data(state).cast::<sys::gres_node_state_t>();
                 let memory = memory.as_ref()?;
-                // All ones is Slurm's "not set".
+
                 let offered =
-                    !matches!(sys::gres_node_state_t_gres_cnt_config(memory), 0 | u64::MAX);
+                    !matches!(sys::gres_node_state_t_gres_cnt_config(memory), 0 | NOT_SET);
                 offered.then_some(Node {
                     index,
                     record,
+                    state,
                     memory,
                 })
             }
@@ -82,7 +93,51 @@ impl<'a> Tables<'a> {
     }
 }
 
+/// Runs `change` under the node write lock. The calling thread must hold none of Slurm's locks.
+pub fn with_nodes_locked<T>(change: impl FnOnce(Tables) -> T) -> T {
+    struct Held(sys::slurmctld_lock_t);
+    impl Drop for Held {
+        fn drop(&mut self) {
+            // SAFETY: these are the locks that were taken below.
+            unsafe { sys::unlock_slurmctld(self.0) }
+        }
+    }
+    let locks = sys::slurmctld_lock_t {
+        conf: sys::READ_LOCK,
+        node: sys::WRITE_LOCK,
+        ..Default::default()
+    };
+    // SAFETY: only the job_submit plugin calls this, so it is slurmctld.
+    let tables = unsafe {
+        sys::lock_slurmctld(locks);
+        Tables::locked()
+    };
+    let _held = Held(locks);
+    change(tables)
+}
+
 impl<'a> Node<'a> {
+    /// Its `Gres=` value.
+    pub fn gres(&self) -> &'a str {
+        configured_gres(self.record)
+    }
+
+    /// Has Slurm tie `gpu_mem` to `gpu` on a node that was built without knowing it is shared.
+    ///
+    /// # Safety
+    /// The node lock is held for writing.
+    pub unsafe fn tie_to_gpus(&self) {
+        // SAFETY: the caller's promise. The list exists, so Slurm does not replace it.
+        unsafe {
+            let flags = sys::gres_state_t_config_flags(self.state);
+            if flags & sys::GRES_CONF_SHARED == 0 {
+                sys::gres_state_t_set_config_flags(self.state, flags | sys::GRES_CONF_SHARED);
+                let mut states = sys::node_record_t_gres_list(self.record);
+                sys::gres_init_node_config(c_string(self.gres()).as_ptr().cast_mut(), &mut states);
+            }
+        }
+    }
+
     pub fn name(&self) -> &'a str {
         // SAFETY: the record is locked for 'a.
         unsafe { name(sys::node_record_t_name(self.record)) }.unwrap_or_default()
@@ -100,7 +155,22 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// The MiB of each card, known once the node has registered.
+    /// Whether the node has registered `gpu_mem` as a bare count, as a slurmd does that
+    /// could not load our plugin. Slurm would run shares there on no GPU in particular.
+    pub fn lacks_plugin(&self) -> bool {
+        // SAFETY: as in `pools`.
+        unsafe {
+            let found = sys::gres_node_state_t_gres_cnt_found(self.memory);
+            // Our plugin gives every card its cores; the pools that Slurm makes up have none.
+            let cores = slice(
+                sys::gres_node_state_t_topo_core_bitmap(self.memory),
+                self.pools().len(),
+            );
+            !matches!(found, 0 | NOT_SET) && cores.iter().all(|cores| cores.is_null())
+        }
+    }
+
+    /// The MiB of each card. Until the node registers there are none, or zeros.
     pub fn pools(&self) -> &'a [u64] {
         // SAFETY: the state is locked for 'a, and its topo arrays have `topo_cnt` items.
         unsafe {
@@ -115,19 +185,19 @@ impl<'a> Node<'a> {
     /// The cards as registered, or until then the most that the config allows.
     pub fn card_bounds(&self) -> Vec<CardBound<'a>> {
         let pools = self.pools();
+        if pools.is_empty() || pools.contains(&0) {
+            return node_gres::card_bounds(self.gres(), Unknown::AssumeTotal);
+        }
         // SAFETY: as in `pools`; each name is null or a string.
         unsafe {
-            if pools.is_empty() {
-                let gres = name(sys::node_record_t_gres(self.record)).unwrap_or_default();
-                return node_gres::card_bounds(gres, Unknown::AssumeTotal);
-            }
             let types = slice(
                 sys::gres_node_state_t_topo_type_name(self.memory),
                 pools.len(),
             );
             (pools.iter().zip(types))
                 .map(|(&mib, &gpu_type)| CardBound {
-                    gpu_type: name(gpu_type),
+                    gpu_type: name(gpu_type)
+                        .or_else(|| node_gres::type_under_untyped_count(self.gres())),
                     mib,
                 })
                 .collect()

@@ -26,6 +26,12 @@ impl Options<'_> {
         }
     }
 
+    /// Only srun's getter for this option returns anything.
+    pub fn is_srun(&self) -> bool {
+        // SAFETY: as in `get`.
+        unsafe { take_text(sys::slurm_option_get(self.0, c"jobid".as_ptr())) }.is_some()
+    }
+
     /// An empty value clears the option.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
         let (c_name, c_value) = (c_string(name), c_string(value));

@@ -11,7 +11,7 @@ pub fn node_gres() -> Option<Vec<(String, String)>> {
     let mut reply = ptr::null_mut();
     // SAFETY: on success the reply is ours to read and then free.
     unsafe {
-        if sys::slurm_load_node(0, &mut reply, sys::SHOW_ALL as u16) != SUCCESS {
+        if sys::load_all_nodes(&mut reply) != SUCCESS {
             return None;
         }
         let nodes = slice((*reply).node_array, (*reply).record_count as usize).iter();

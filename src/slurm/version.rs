@@ -18,18 +18,6 @@ pub const GRES_PREFIX: &str = if since(23, 11) { "gres/" } else { "gres:" };
 /// Before 23.11 the controller frees only the per-node part of a shared GRES.
 pub const COUNTS_SHARES_PER_TASK: bool = since(23, 11);
 
-pub fn multiple_sharing_gres(select_type_parameters: u16) -> bool {
-    since(23, 11) && select_type_parameters & (1 << 15) != 0
-}
-
-/// The job flag that `--stepmgr` sets.
-pub const STEPMGR_FLAG: u64 = if since(24, 5) { 1 << 41 } else { 0 };
-
-/// Whether a job's `shared` value asks for whole nodes: `--exclusive`, or `--exclusive=topo`.
-pub fn takes_whole_nodes(shared: u16) -> bool {
-    u32::from(shared) == sys::JOB_SHARED_NONE || since(24, 5) && shared == 4
-}
-
 /// Whether Slurm's `gres/gpu` names a record by its `unique_id`, if it has one.
 #[cfg(slurm_uuid_flag)]
 pub fn uses_unique_id(flags: u32) -> bool {

@@ -48,12 +48,7 @@ pub struct Cluster {
 impl Hosts for Cluster {
     fn user(&self, script: &str) -> Ran {
         self.run(
-            &[
-                "setpriv",
-                "--reuid=65534",
-                "--regid=65534",
-                "--clear-groups",
-            ],
+            &["setpriv", "--reuid=bin", "--regid=bin", "--clear-groups"],
             script,
         )
     }
@@ -200,6 +195,16 @@ impl Cluster {
         self.spawn(name, &format!("slurmd -D -N {name}"));
     }
 
+    /// Starts a slurmd on a node where our plugins are not installed.
+    pub fn spawn_node_without_plugins(&self, name: &str) {
+        self.spawn(
+            name,
+            &format!(
+                "unshare -m sh -c 'mount -t tmpfs none {ROOT}/plugins; exec slurmd -D -N {name}'"
+            ),
+        );
+    }
+
     /// Waits until the controller has a registration from the node, and has accepted it.
     #[track_caller]
     pub fn wait_for_node(&self, name: &str) {
@@ -229,9 +234,19 @@ impl Cluster {
         );
     }
 
+    /// Returns once the running nodes have registered again.
     pub fn restart_controller(&self) {
         self.stop(CONTROLLER);
         self.start_controller();
+        self.running_nodes()
+            .iter()
+            .for_each(|name| self.wait_for_node(name));
+    }
+
+    fn running_nodes(&self) -> Vec<String> {
+        let mut names = self.node_names();
+        names.retain(|name| self.daemons.borrow().contains_key(name));
+        names
     }
 
     /// Returns once the controller has heard from the new slurmd.
@@ -252,9 +267,10 @@ impl Cluster {
     /// Returns once every slurmd has loaded its GPUs again.
     pub fn reconfigure(&self) {
         let loads = |name: &String| self.log(name).matches("gpu_mem: ").count();
-        let names = self.node_names();
+        let names = self.running_nodes();
         let before: Vec<_> = names.iter().map(loads).collect();
         self.admin("scontrol reconfigure").ok();
+        self.wait_for_controller();
         for (name, before) in names.iter().zip(before) {
             eventually("the node reloads", || (loads(name) > before).then_some(()));
         }
@@ -294,8 +310,10 @@ impl Drop for Cluster {
         if std::thread::panicking() || !healthy {
             eprintln!(
                 "{}",
-                self.admin(&format!("tail -n 30 {ROOT}/log/*.stderr"))
-                    .stdout
+                self.admin(&format!(
+                    "tail -n 40 {ROOT}/log/*.stderr | grep -viE 'pmix|state (save )?file'"
+                ))
+                .stdout
             );
         }
         // They end with the sandbox, after this function.

@@ -19,10 +19,8 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(with_cgroups: bool) -> Self {
         // SAFETY: geteuid has no preconditions.
-        assert!(
-            unsafe { libc::geteuid() } == 0,
-            "the test cluster needs root: use `make test`"
-        );
+        let user = unsafe { libc::geteuid() };
+        assert!(user == 0, "the test cluster needs root: use `make test`");
         let mut holder = Command::new("unshare")
             .args([
                 "--mount",

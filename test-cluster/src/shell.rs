@@ -7,17 +7,26 @@ use std::time::{Duration, Instant};
 use crate::Job;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(if option_env!("QUICK").is_some() {
+    25
+} else {
+    180
+});
 
 /// Waits until `probe` gives a value.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    patiently(|| probe().ok_or_else(|| what.to_owned()))
+}
+
+#[track_caller]
+fn patiently<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
-        if let Some(value) = probe() {
-            return value;
+        match probe() {
+            Ok(value) => return value,
+            Err(what) => assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}"),
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         sleep((start.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1)));
     }
 }
@@ -100,14 +109,37 @@ pub trait Hosts: Sized {
     /// Waits until a command succeeds and prints something.
     #[track_caller]
     fn wait_for(&self, script: &str) -> String {
-        eventually(&format!("`{script}` prints"), || {
-            Some(self.admin(script)).filter(|ran| ran.success && !ran.stdout.is_empty())
+        patiently(|| match self.admin(script) {
+            ran if ran.success && !ran.stdout.is_empty() => Ok(ran.stdout),
+            ran => Err(format!("this prints something: {ran:#?}")),
         })
-        .stdout
     }
 
+    /// Patient for as long as the queue shrinks.
     #[track_caller]
     fn wait_for_empty_queue(&self) {
-        self.wait_for("jobs=$(squeue -h) && [ -z \"$jobs\" ] && echo empty");
+        let length = || {
+            self.wait_for("set -o pipefail; squeue -h | wc -l")
+                .parse::<usize>()
+                .unwrap()
+        };
+        let mut left = length();
+        while left > 0 {
+            left = eventually("a job ends", || Some(length()).filter(|&now| now < left));
+        }
+    }
+
+    /// Waits until the scheduler has begun and finished a pass.
+    #[track_caller]
+    fn wait_for_scheduler(&self) {
+        let passes = || {
+            self.wait_for("sdiag | awk '/Total cycles/ { print $3; exit }'")
+                .parse::<u64>()
+                .unwrap()
+        };
+        let before = passes();
+        eventually("the scheduler has run", || {
+            (passes() > before + 1).then_some(())
+        });
     }
 }

@@ -26,7 +26,7 @@ pub struct DeviceFile {
 }
 
 /// One schedulable GPU. Its position in the table is its bit in Slurm's bitmaps.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
     pub files: Vec<DeviceFile>,
     /// What CUDA calls it when every device is visible and ordered by PCI address.

@@ -1,6 +1,7 @@
 //! A node's `Gres=` value, as slurm.conf holds it and `sinfo` prints it.
 
 use crate::capacity::CardBound;
+use crate::request::Share;
 use crate::{GPU, GPU_MEM};
 
 /// One `name[:type][:no_consume][:count]`.
@@ -49,6 +50,42 @@ pub fn offers(gres: &str) -> impl Iterator<Item = Offer<'_>> {
     })
 }
 
+fn gpus<'a>(gres: &'a str, of_type: Option<&str>) -> impl Iterator<Item = Offer<'a>> {
+    offers(gres)
+        .filter(|offer| offer.name == GPU && offer.count > 0)
+        .filter(move |gpu| of_type.is_none() || gpu.gres_type == of_type)
+}
+
+/// The number of GPUs of one type, or of all.
+pub fn gpu_count(gres: &str, of_type: Option<&str>) -> u64 {
+    gpus(gres, of_type).fold(0, |sum, gpu| sum.saturating_add(gpu.count))
+}
+
+/// The type of a node's GPUs, if its `gpu_mem` count has none.
+pub fn type_under_untyped_count(gres: &str) -> Option<&str> {
+    offers(gres).find(|offer| offer.name == GPU_MEM && offer.gres_type.is_none())?;
+    gpus(gres, None).next()?.gres_type
+}
+
+/// Slurm cannot find a type in a count that has none. Where the share's type is under such
+/// a count, this drops the type and returns the nodes to exclude instead. `nodes` gives
+/// each node's name and `Gres=` value.
+pub fn trade_type_for_nodes<'a, Nodes: Iterator<Item = (&'a str, &'a str)>>(
+    share: &mut Share,
+    nodes: impl Fn() -> Nodes,
+) -> Vec<&'a str> {
+    let untyped = |wanted: &mut String| {
+        nodes().any(|(_, gres)| type_under_untyped_count(gres) == Some(wanted))
+    };
+    let Some(wanted) = share.gpu_type.take_if(untyped) else {
+        return Vec::new();
+    };
+    nodes()
+        .filter(|(_, gres)| gpus(gres, None).any(|gpu| gpu.gres_type != Some(&wanted)))
+        .map(|(name, _)| name)
+        .collect()
+}
+
 /// What to assume where the config alone does not give a card's size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Unknown {
@@ -60,15 +97,10 @@ pub enum Unknown {
 
 /// The size of the cards of each type on a node, from its `Gres=` value alone.
 pub fn card_bounds(gres: &str, unknown: Unknown) -> Vec<CardBound<'_>> {
-    let offered = |name| offers(gres).filter(move |offer| offer.name == name && offer.count > 0);
     let mut bounds = Vec::new();
-    for memory in offered(GPU_MEM) {
-        let covered = || {
-            offered(GPU)
-                .filter(|gpu| memory.gres_type.is_none() || gpu.gres_type == memory.gres_type)
-        };
-        let cards = covered().fold(0, |sum: u64, gpu| sum.saturating_add(gpu.count));
-        for gpu in covered() {
+    for memory in offers(gres).filter(|offer| offer.name == GPU_MEM && offer.count > 0) {
+        let cards = gpu_count(gres, memory.gres_type);
+        for gpu in gpus(gres, memory.gres_type) {
             let one_model = gpu.gres_type.is_some() && gpu.count == cards;
             let even = one_model || unknown == Unknown::AssumeEqual;
             bounds.push(CardBound {

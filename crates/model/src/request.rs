@@ -166,10 +166,10 @@ impl Request {
         self.lists_with(self.share_list, entry)
     }
 
-    /// The lists with one whole GPU on each node in place of the share. The first list
+    /// The lists with whole GPUs on each node in place of the share. The first list
     /// must be the one of [`Scope::Node`].
-    pub fn as_whole_gpu(&self, prefix: &str) -> Vec<String> {
-        self.lists_with(0, self.share.entry(prefix, GPU, 1))
+    pub fn as_whole_gpus(&self, prefix: &str, count: u64) -> Vec<String> {
+        self.lists_with(0, self.share.entry(prefix, GPU, count))
     }
 
     fn lists_with(&self, position: usize, entry: String) -> Vec<String> {

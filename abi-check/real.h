@@ -1,0 +1,25 @@
+/* Slurm's own declarations of everything in slurm-headers/. */
+#include "config.h"
+
+#include "src/common/slurm_xlator.h"
+
+#include "src/common/env.h"
+#include "src/common/slurm_opt.h"
+#include "src/slurmctld/locks.h"
+#include "src/slurmctld/slurmctld.h"
+#include "src/slurmd/slurmd/slurmd.h"
+
+#include "release.h"
+
+#if THIS_RELEASE >= RELEASE(23, 2)
+#include "src/interfaces/gpu.h"
+#include "src/interfaces/gres.h"
+#else
+#include "src/common/gpu.h"
+#include "src/common/gres.h"
+typedef gres_epilog_info_t gres_prep_t;
+#endif
+
+#if THIS_RELEASE <= RELEASE(24, 5)
+#include "src/common/run_in_daemon.h"
+#endif

@@ -1,0 +1,104 @@
+use gpu_mem_model::cards::{Card, CardTable, Vendors, number_in_name};
+use gpu_mem_model::environment::{Selection, Target, for_cuda, for_share};
+
+use crate::refused;
+
+fn table(numbers: &[u32]) -> CardTable {
+    let card = |&number| Card {
+        number,
+        uuid: Some(format!("GPU-{number}")),
+        ..Card::default()
+    };
+    let vendors = Vendors {
+        nvidia: true,
+        amd: true,
+        ..Vendors::default()
+    };
+    CardTable {
+        cards: numbers.iter().map(card).collect(),
+        vendors,
+        ..CardTable::default()
+    }
+}
+
+fn cuda(table: &CardTable, allocated: &[usize], bound: Option<&[usize]>, confined: bool) -> String {
+    for_cuda(
+        table,
+        Selection {
+            allocated,
+            bound,
+            confined,
+        },
+    )
+    .remove(0)
+    .1
+}
+
+#[test]
+fn cuda_names_follow_the_situation() {
+    let numbered = table(&[2, 5, 7]);
+    assert_eq!(cuda(&numbered, &[1, 2], None, false), "5,7");
+    assert_eq!(cuda(&numbered, &[1, 2], None, true), "0,1");
+    assert_eq!(cuda(&numbered, &[1, 2], Some(&[2]), false), "7");
+    assert_eq!(
+        cuda(
+            &CardTable {
+                use_uuids: true,
+                ..numbered
+            },
+            &[1],
+            None,
+            true
+        ),
+        "GPU-5"
+    );
+}
+
+#[test]
+fn an_unknown_card_shows_a_job_none_rather_than_all() {
+    for allocated in [&[][..], &[3]] {
+        assert_eq!(cuda(&table(&[0]), allocated, None, false), "NoDevFiles");
+    }
+}
+
+#[test]
+fn other_vendors_and_slurms_own_variables_go_by_position() {
+    let selection = Selection {
+        allocated: &[1],
+        bound: None,
+        confined: false,
+    };
+    let variables = for_share(&table(&[2, 5]), Target::Job, selection, 250);
+    let variables: Vec<_> = variables
+        .iter()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect();
+    assert_eq!(
+        variables.join(" "),
+        "CUDA_VISIBLE_DEVICES=5 CUDA_DEVICE_ORDER=PCI_BUS_ID SLURM_GPU_MEM_ON_NODE=250 \
+         SLURM_JOB_GPUS=1 SLURM_GPUS_ON_NODE=1 ROCR_VISIBLE_DEVICES=1"
+    );
+}
+
+#[test]
+fn numbers_come_from_the_end_of_the_name() {
+    assert_eq!(
+        ["/dev/nvidia12", "/run/0/card"].map(number_in_name),
+        [Some(12), None]
+    );
+    refused(table(&[1, 1]).check_distinct(), "would both be GPU 1");
+}
+
+#[test]
+fn the_payload_is_read_back_whole_or_refused() {
+    let payload = table(&[2, 5]).to_payload();
+    assert_eq!(CardTable::from_payload(&payload), Ok(table(&[2, 5])));
+    refused(
+        CardTable::from_payload(&payload[..payload.len() - 1]),
+        "restart slurmd",
+    );
+    refused(
+        CardTable::from_payload(&[&[0, 0, 0, 2], &payload[4..]].concat()),
+        "restart slurmd",
+    );
+}

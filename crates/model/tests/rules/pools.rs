@@ -1,0 +1,62 @@
+use gpu_mem_model::pools::{Count, split};
+use proptest::prelude::*;
+
+use crate::{refused, seeded};
+
+fn count(gpu_type: Option<&str>, mib: u64) -> Count<'_> {
+    Count { gpu_type, mib }
+}
+
+#[test]
+fn typed_counts_go_to_their_cards_in_any_order() {
+    let counts = [count(Some("t4"), 15360), count(Some("a100"), 81920)];
+    assert_eq!(
+        split(&counts, &[Some("a100"), Some("t4"), Some("a100")]),
+        Ok(vec![40960, 15360, 40960])
+    );
+}
+
+#[test]
+fn counts_that_do_not_fit() {
+    let two = [None, None];
+    refused(
+        split(&[count(None, 80)], &two),
+        "gpu_mem:81920 and Count=81920",
+    );
+    refused(
+        split(&[count(None, 80 << 30)], &two),
+        "gpu_mem:81920 and Count=81920",
+    );
+    refused(
+        split(&[count(None, u64::MAX)], &two),
+        "more than any GPU holds",
+    );
+    refused(
+        split(&[count(None, 500), count(None, 500)], &two),
+        "counted more than once",
+    );
+    refused(split(&[count(None, 500)], &[]), "no gpu");
+    refused(
+        split(&[count(Some("t4"), 500)], &two),
+        "give a Type to all of them or to none",
+    );
+    refused(
+        split(&[count(None, 900)], &[Some("a"), Some("b")]),
+        "gpu_mem:a:MIB,gpu_mem:b:MIB",
+    );
+    refused(
+        split(&[count(Some("a"), 900)], &[Some("a"), Some("b")]),
+        "gpu_mem:a:MIB,gpu_mem:b:MIB",
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn equal_cards_get_all_of_the_count_evenly(cards in 1..=16usize, mib in 1600..4_000_000u64) {
+        let pools = split(&[count(None, mib)], &vec![None; cards]).unwrap();
+        prop_assert_eq!(pools.iter().sum::<u64>(), mib);
+        prop_assert!(pools.iter().max().unwrap() - pools.iter().min().unwrap() <= 1);
+    }
+}

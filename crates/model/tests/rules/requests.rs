@@ -1,0 +1,234 @@
+use gpu_mem_model::Refusal;
+use gpu_mem_model::capacity::{CardBound, check_fits};
+use gpu_mem_model::node_gres::{Unknown, card_bounds, trade_type_for_nodes};
+use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus, without_single_gpu};
+use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_mib, parse_share_mib};
+use proptest::prelude::*;
+
+use crate::{refused, seeded};
+
+fn rewritten(gres: &str) -> Result<Option<String>, Refusal> {
+    Ok(Request::parse(&[(Scope::Node, gres)])?.map(|request| request.as_share("gres/").remove(0)))
+}
+
+fn share(gpu_type: Option<&str>, mib: u64) -> Share {
+    Share {
+        scope: Scope::Node,
+        gpu_type: gpu_type.map(String::from),
+        mib,
+    }
+}
+
+#[test]
+fn sizes() {
+    for (text, mib) in [
+        ("250", 250),
+        ("8G", 8192),
+        (" 8 gB\r", 8192),
+        ("8GiB", 8192),
+        ("1.5G", 1536),
+        (".5g", 512),
+        ("0.1G", 103),
+        ("102401K", 101),
+        ("1T", 1 << 20),
+        ("4T", LARGEST_CARD_MIB),
+        ("0250", 250),
+    ] {
+        assert_eq!(parse_share_mib(text), Ok(mib), "{text}");
+    }
+    for (text, words) in [
+        ("", "not a size"),
+        ("1.2.3G", "not a size"),
+        ("+5G", "not a size"),
+        ("-1", "negative"),
+        ("1e3", "unknown unit"),
+        ("8Gbit", "unknown unit"),
+        ("4.001T", "larger than any GPU"),
+        ("99", "did you mean 99G?"),
+        ("1.5", "did you mean 1.5G?"),
+        ("99M", "100M or more"),
+        ("0", "100M or more"),
+    ] {
+        refused(parse_share_mib(text), words);
+    }
+}
+
+#[test]
+fn lists_become_what_slurm_schedules() {
+    for (typed, expected) in [
+        ("gres:gpu:1,gres:gpu_mem:250", "gres/gpu_mem:250"),
+        ("gres/gpu:a100:1,gres/gpu_mem:8G", "gres/gpu_mem:a100:8192"),
+        (
+            "gres/gpu:1g.5gb,gres/gpu_mem:1g.5gb:4G",
+            "gres/gpu_mem:1g.5gb:4096",
+        ),
+        ("gres:gres/gpu_mem=8G,gres:gpu:0,gres:", "gres/gpu_mem:8192"),
+        (
+            "gres/nic:mlx:2,gres/gpumem:3,gres/gpu_mem:1G",
+            "gres/nic:mlx:2,gres/gpumem:3,gres/gpu_mem:1024",
+        ),
+    ] {
+        assert_eq!(rewritten(typed).unwrap().unwrap(), expected);
+    }
+    for untouched in [
+        "",
+        "none",
+        "gres/gpu:2",
+        "gres/gpu:oops:-1",
+        "gres/gpu_memory:1",
+        "gres/gpu:gpu_mem:1",
+    ] {
+        assert_eq!(rewritten(untouched), Ok(None));
+    }
+}
+
+#[test]
+fn lists_that_are_refused() {
+    for (typed, words) in [
+        ("gpu_mem:a100", "has no size"),
+        ("gpu_mem:", "has no size"),
+        ("gpu_mem:a100:", "has no size"),
+        ("gpu_mem::8G", "not of the form"),
+        ("gpu_mem:a:b:8G", "not of the form"),
+        ("gpu:-1,gpu_mem:8G", "not of the form gpu"),
+        ("gpu:1,gpu:1,gpu_mem:8G", "several GPUs"),
+        ("gpu:t4:1,gpu_mem:a100:8G", "name one type"),
+        ("shard:1,gpu_mem:8G", "ask for one of them"),
+    ] {
+        refused(rewritten(typed), words);
+    }
+    refused(
+        rewritten(&format!("gpu_mem:{}", "1".repeat(1 << 20))),
+        "longer than 1024",
+    );
+    refused(
+        Request::parse(&[(Scope::Job, "gpu_mem:8G")]),
+        "--gres=gpu_mem:8192",
+    );
+}
+
+#[test]
+fn whole_gpus_take_the_place_of_a_share() {
+    let request = Request::parse(&[
+        (Scope::Node, "nic:1"),
+        (Scope::Task, "cpu=2,gres/gpu_mem:t4:1G"),
+    ]);
+    assert_eq!(
+        request.unwrap().unwrap().as_whole_gpus("gres/", 2),
+        ["nic:1,gres/gpu:t4:2", "cpu=2"]
+    );
+    assert!(asks_for_gpus("gres/gpu") && !asks_for_gpus("gres/gpu:0,gres/gpu_mem:100"));
+    assert_eq!(
+        without_single_gpu("gres/gpu:1,gres/nic").as_deref(),
+        Some("gres/nic")
+    );
+    assert_eq!(without_single_gpu("gres/gpu:2"), None);
+}
+
+#[test]
+fn bounds_from_the_config_are_never_too_low() {
+    let bounds = |gres, unknown| -> Vec<_> {
+        card_bounds(gres, unknown)
+            .iter()
+            .map(|card| (card.gpu_type, card.mib))
+            .collect()
+    };
+    assert_eq!(
+        bounds("gpu:2,gpu_mem:2K", Unknown::AssumeTotal),
+        [(None, 2048)]
+    );
+    assert_eq!(
+        bounds("gpu:2(S:0,2),gpu_mem:2K(S:0,2)", Unknown::AssumeEqual),
+        [(None, 1024)]
+    );
+    assert_eq!(
+        bounds("gpu:t4:2,gpu_mem:1001", Unknown::AssumeTotal),
+        [(Some("t4"), 501)]
+    );
+    assert_eq!(
+        bounds(
+            "gpu:a:1,gpu:b:2,gpu_mem:a:500,gpu_mem:b:600",
+            Unknown::AssumeTotal
+        ),
+        [(Some("a"), 500), (Some("b"), 300)]
+    );
+}
+
+#[test]
+fn a_share_that_can_never_run_is_told_why() {
+    let cards = [
+        CardBound {
+            gpu_type: Some("t4"),
+            mib: 500,
+        },
+        CardBound {
+            gpu_type: None,
+            mib: 900,
+        },
+    ];
+    assert_eq!(check_fits(&share(None, 900), cards, "here"), Ok(()));
+    refused(
+        check_fits(&share(None, 901), cards, "here"),
+        "the largest has 900 MiB",
+    );
+    refused(
+        check_fits(&share(Some("t4"), 501), cards, "here"),
+        "the largest has 500 MiB",
+    );
+    refused(
+        check_fits(&share(Some("v100"), 100), cards, "here"),
+        "the types are t4",
+    );
+    refused(
+        check_fits(&share(None, 100), [], "here"),
+        "no node here offers gpu_mem",
+    );
+}
+
+#[test]
+fn a_type_under_an_untyped_count_becomes_a_choice_of_nodes() {
+    let nodes = || {
+        [
+            ("a", "gpu:t4:2,gpu_mem:900"),
+            ("b", "gpu:t4:1,gpu_mem:t4:900"),
+            ("c", "gpu:v100:1,gpu_mem:v100:900"),
+        ]
+        .into_iter()
+    };
+    let (mut t4, mut v100) = (share(Some("t4"), 100), share(Some("v100"), 100));
+    assert_eq!(
+        (trade_type_for_nodes(&mut t4, nodes), t4.gpu_type),
+        (vec!["c"], None)
+    );
+    assert_eq!(
+        (trade_type_for_nodes(&mut v100, nodes), v100.gpu_type),
+        (vec![], Some("v100".into()))
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn every_unit_agrees(gib in 1..=4096u64, spelling in "[gG]([iI]?[bB])?") {
+        prop_assert_eq!(parse_mib(&format!("{gib}{spelling}")), Ok(gib * 1024));
+        prop_assert_eq!(parse_mib(&format!("{}k", gib << 20)), Ok(gib * 1024));
+    }
+
+    /// The controller reads again what the client has rewritten.
+    #[test]
+    fn rewriting_twice_changes_nothing(
+        gres in "((gres[:/])?(gpu|nic)(:(a100|[01]))?,){0,2}(gres[:/])?gpu_mem[:=](a100:)?[0-9]{1,4}[MG]?"
+    ) {
+        if let Ok(Some(once)) = rewritten(&gres) {
+            prop_assert_eq!(rewritten(&once), Ok(Some(once.clone())));
+        }
+    }
+
+    #[test]
+    fn any_text_gives_an_answer_that_is_safe_to_print(text in "(gpu_mem|gpu|[:,=0-9G.]|\\PC|[\\x00-\\x1f]){0,12}") {
+        if let Err(refusal) = rewritten(&format!("gpu_mem:{text}")) {
+            prop_assert!(!refusal.0.contains(char::is_control), "{refusal:?}");
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Users' stories, on real Slurm daemons. The same program runs on every Slurm version.
+
+mod bad_setups;
+mod confinement;
+mod environment;
+mod harness;
+mod other_filters;
+mod requests;
+mod restarts;
+mod sharing;
+mod steps;
+
+use test_cluster::{Hosts, Job};
+
+pub const CARD_AND_SHARE: &[&str] = &["CUDA_VISIBLE_DEVICES", "SLURM_GPU_MEM_ON_NODE"];
+
+/// The jobs' cards, sorted.
+#[track_caller]
+pub fn cards<'a, H: Hosts + 'a>(jobs: impl IntoIterator<Item = &'a Job<'a, H>>) -> Vec<String> {
+    let mut cards: Vec<_> = jobs.into_iter().map(Job::card).collect();
+    cards.sort();
+    cards
+}

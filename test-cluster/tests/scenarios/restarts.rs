@@ -1,0 +1,132 @@
+//! What is allocated stays allocated when daemons come and go.
+
+use test_cluster::{Cluster, Hosts, Setup, slurm_is_at_least};
+
+use crate::{CARD_AND_SHARE, cards};
+
+fn allocations_survive(disturb: impl Fn(&Cluster)) {
+    let cluster = Setup::equal(1, 3, 1000).start();
+    let whole = cluster.submit("--gres=gpu:1");
+    let shares = [(); 2].map(|()| cluster.submit("--gres=gpu_mem:600"));
+    assert_eq!(cards([&whole, &shares[0], &shares[1]]), ["0", "1", "2"]);
+    let [whole_card, first_card, second_card] =
+        [&whole, &shares[0], &shares[1]].map(|job| job.card());
+
+    disturb(&cluster);
+
+    // This runs only once the node is back in service, and then the waits mean something.
+    let small = cluster.submit("--gres=gpu_mem:400");
+    assert_ne!(small.card(), whole_card);
+    small.finish();
+    let in_job = format!("--jobid={} --overlap", shares[0].id);
+    assert_eq!(
+        cluster.srun_sees(&in_job, CARD_AND_SHARE),
+        format!("{first_card} 600")
+    );
+    cluster.submit("--gres=gpu:1").waits().cancel();
+    let third = cluster.submit("--gres=gpu_mem:600");
+    third.waits();
+    shares[1].cancel();
+    assert_eq!(third.card(), second_card);
+    for job in [&whole, &shares[0], &third] {
+        job.finish();
+    }
+    assert_eq!(cluster.submit("--gres=gpu:3").card(), "0,1,2");
+}
+
+#[test]
+fn restart_of_slurmctld() {
+    allocations_survive(Cluster::restart_controller);
+}
+
+#[test]
+fn restart_of_slurmd() {
+    allocations_survive(|cluster| cluster.restart_node("n1"));
+}
+
+#[test]
+fn reconfigure() {
+    allocations_survive(Cluster::reconfigure);
+}
+
+#[test]
+fn all_of_them_in_a_row() {
+    allocations_survive(|cluster| {
+        cluster.reconfigure();
+        cluster.restart_controller();
+        cluster.restart_node("n1");
+        cluster.reconfigure();
+    });
+}
+
+#[test]
+fn a_requeued_share_frees_its_memory() {
+    let cluster = Setup::equal(1, 1, 1000).start();
+    let job = cluster.submit("--gres=gpu_mem:600");
+    job.runs();
+    cluster
+        .admin(&format!("scontrol requeuehold {}", job.id))
+        .ok();
+    cluster.submit("--gres=gpu_mem:1000").finish();
+}
+
+#[test]
+fn waiting_shares_outlast_a_controller_that_has_not_heard_from_the_node() {
+    let cluster = Setup::one_node(
+        "gpu:a100:2,gpu_mem:2000",
+        "Name=gpu Type=a100 File=/dev/nvidia[0-1]",
+    )
+    .start();
+    let running = [(); 2].map(|()| cluster.submit("--gres=gpu_mem:600"));
+    assert_eq!(cards(&running), ["0", "1"]);
+    let waiting =
+        ["gpu_mem:700", "gpu_mem:a100:700"].map(|gres| cluster.submit(&format!("--gres={gres}")));
+    cluster.stop("n1");
+    cluster.restart_controller();
+    // A new job wakes the scheduler, which then looks at the old ones too.
+    cluster.submit("");
+    cluster.wait_for_scheduler();
+    cluster.start_nodes();
+    running.iter().for_each(|job| job.finish());
+    assert_eq!(cards(&waiting), ["0", "1"]);
+}
+
+/// The controller has saved the node as it was before, with `gpu_mem` as a bare count or absent.
+#[test]
+fn a_running_cluster_takes_up_gpu_mem() {
+    let count_only = "Gres=gpu:2,gpu_mem:2000";
+    for (before, restart) in [
+        (count_only, true),
+        ("Gres=gpu:2", true),
+        (count_only, false),
+    ] {
+        let cluster = Setup::one_node("", "Name=gpu File=/dev/nvidia[0-1]")
+            .node("n1", before)
+            .with("JobSubmitPlugins=")
+            .start_controller();
+        cluster.spawn_node_without_plugins("n1");
+        cluster.wait_for_node("n1");
+        cluster.stop("n1");
+        cluster.edit(|setup| {
+            setup
+                .with("JobSubmitPlugins=gpu_mem")
+                .node("n1", "Gres=gpu:2,gpu_mem:2000")
+        });
+        if restart {
+            cluster.restart_controller()
+        } else {
+            cluster.reconfigure()
+        }
+        cluster.start_nodes();
+        // A reconfigure of these versions keeps what the node first registered.
+        if !restart && !slurm_is_at_least("23.11") {
+            cluster
+                .user("srun --gres=gpu_mem:100 true")
+                .refused("n1 registered without gres_gpu_mem.so");
+            cluster.restart_controller();
+        }
+        cluster.wait_for("srun --gres=gpu_mem:100 printenv CUDA_VISIBLE_DEVICES");
+        let jobs = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
+        assert_eq!(cards(&jobs), ["0", "1"], "{before}");
+    }
+}
