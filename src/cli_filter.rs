@@ -5,6 +5,7 @@
 use std::env;
 use std::ffi::c_int;
 
+use gpu_mem_model::binding::split_harmful;
 use gpu_mem_model::capacity::check_fits;
 use gpu_mem_model::environment::SHARE_VARIABLE;
 use gpu_mem_model::node_gres::{Unknown, card_bounds, gpu_count, trade_type_for_nodes};
@@ -13,7 +14,7 @@ use gpu_mem_model::{GPU, GPU_MEM, Refusal, refuse};
 
 use crate::slurm::edge::hooks;
 use crate::slurm::options::Options;
-use crate::slurm::version::GRES_PREFIX;
+use crate::slurm::version::{BINDS_ANY_GRES, GRES_PREFIX};
 use crate::slurm::{ERROR, SUCCESS, rpc, sys};
 
 /// The options that can name GPUs. Those that start with `gpus` hold only `[type:]count`.
@@ -91,7 +92,10 @@ fn rewrite(options: &mut Options) -> Result<(), Refusal> {
     };
     let lists = match whole_gpus {
         Some(count) => request.as_whole_gpus(GRES_PREFIX, count),
-        None => request.as_share(GRES_PREFIX),
+        None => {
+            unbind(options, harmless_bindings(options))?;
+            request.as_share(GRES_PREFIX)
+        }
     };
     for (((name, _), (_, old)), new) in LISTS.iter().zip(&typed).zip(&lists) {
         if new != old {
@@ -188,16 +192,45 @@ fn exclude<'a>(
     options.set("exclude", &excluded.join(","))
 }
 
-/// In a job that asked for `gpu:1,gpu_mem:8G`, a step that asks for `gpu:1` means that share.
+/// The binding options that would take a share's card away, each with what may stay of it.
+fn harmless_bindings(options: &Options) -> Vec<(&'static str, String)> {
+    let mut changes = Vec::new();
+    if let Some(bindings) = options.get("tres-bind") {
+        let (harmful, rest) = split_harmful(&bindings, BINDS_ANY_GRES);
+        changes.extend((!harmful.is_empty()).then(|| ("tres-bind", rest.join("+"))));
+    }
+    for name in ["gpu-bind", "accel-bind"] {
+        changes.extend(
+            (!BINDS_ANY_GRES && options.get(name).is_some()).then(|| (name, String::new())),
+        );
+    }
+    changes
+}
+
+fn unbind(options: &mut Options, changes: Vec<(&str, String)>) -> Result<(), Refusal> {
+    changes
+        .iter()
+        .try_for_each(|(name, value)| options.set(name, value))
+}
+
+/// A step that names no share inherits its job's. So does one that repeats the `gpu:1` of
+/// a job that asked for `gpu:1,gpu_mem:8G`.
 fn use_the_jobs_share(options: &mut Options, gres: &str) -> Result<(), Refusal> {
-    let (Ok(mib), Some(rest)) = (env::var(SHARE_VARIABLE), without_single_gpu(gres)) else {
+    let share = env::var(SHARE_VARIABLE).ok();
+    let on_whole_gpus = share.is_none() && env::var_os("SLURM_JOB_GPUS").is_some();
+    let repeated = share.zip(without_single_gpu(gres));
+    let bindings = harmless_bindings(options);
+    if on_whole_gpus || repeated.is_none() && bindings.is_empty() {
         return Ok(());
-    };
+    }
     // The variable may be left over from another job, so the controller has the last word.
     let tres = enclosing_job(options).and_then(rpc::job_tres);
-    if tres.is_some_and(|tres| mentions(&tres, GPU_MEM) && !asks_for_gpus(&tres)) {
+    if !tres.is_some_and(|tres| mentions(&tres, GPU_MEM) && !asks_for_gpus(&tres)) {
+        return Ok(());
+    }
+    if let Some((mib, rest)) = repeated {
         let gres = format!("{rest},{GRES_PREFIX}{GPU_MEM}:{mib}");
         options.set("gres", gres.trim_start_matches(','))?;
     }
-    Ok(())
+    unbind(options, bindings)
 }

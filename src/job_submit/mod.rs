@@ -19,6 +19,7 @@ pub struct Job<'a> {
     lists: [(Scope, TextField<'a>); 4],
     excluded_nodes: TextField<'a>,
     partitions: Option<String>,
+    bindings: String,
     exclusive: bool,
     is_batch: bool,
     sets_node_count: bool,
@@ -33,6 +34,7 @@ impl<'a> Job<'a> {
         unsafe {
             Self {
                 partitions: text(job.partition).map(String::from),
+                bindings: text(job.tres_bind).unwrap_or_default().into(),
                 exclusive: sys::takes_whole_nodes(job),
                 is_batch: !job.script.is_null(),
                 sets_node_count: job.min_nodes != sys::NO_VAL || !job.req_nodes.is_null(),

@@ -1,5 +1,6 @@
 //! Decides on a request: rewrites it as Slurm can schedule it, or says why it can never run.
 
+use gpu_mem_model::binding::split_harmful;
 use gpu_mem_model::capacity::check_fits;
 use gpu_mem_model::node_gres::trade_type_for_nodes;
 use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus};
@@ -45,6 +46,12 @@ pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refus
         .iter()
         .any(|all| all.iter().all(|one| one.gives_whole_nodes));
     if !job.exclusive && !whole_nodes_only {
+        if let [binding, ..] = split_harmful(&job.bindings, version::BINDS_ANY_GRES).0[..] {
+            refuse!(
+                "a share is on one GPU, which the binding {} would hide; leave it out",
+                quoted(binding)
+            );
+        }
         job.keep_from_stepmgr();
         let nodes = || {
             tables

@@ -18,6 +18,9 @@ pub const GRES_PREFIX: &str = if since(23, 11) { "gres/" } else { "gres:" };
 /// Before 23.11 the controller frees only the per-node part of a shared GRES.
 pub const COUNTS_SHARES_PER_TASK: bool = since(23, 11);
 
+/// Before 23.11 a task with any binding skips the hook of every GRES but `gpu` and `nic`.
+pub const BINDS_ANY_GRES: bool = since(23, 11);
+
 /// Whether Slurm's `gres/gpu` names a record by its `unique_id`, if it has one.
 #[cfg(slurm_uuid_flag)]
 pub fn uses_unique_id(flags: u32) -> bool {

@@ -20,7 +20,7 @@ pub fn submit(hosts: &impl Hosts, seed: u64, jobs: usize, card_mib: u64) {
             _ => format!("gpu_mem:{}", random.u64(100..=card_mib * 7 / 10)),
         };
         let ticks = random.u8(1..=6);
-        script += &format!("sbatch -Q -o /dev/null --gres={gres} churn-{seed}.sh {ticks}\n");
+        script += &format!("sbatch -Q -t 1 -o /dev/null --gres={gres} churn-{seed}.sh {ticks}\n");
     }
     hosts.user(&script).ok();
 }
@@ -38,7 +38,9 @@ pub struct Stay {
     pub until: u128,
 }
 
+/// Waits for the queue to drain first.
 pub fn stays(hosts: &impl Hosts) -> Vec<Stay> {
+    hosts.wait_for_empty_queue();
     let mut stays: Vec<Stay> = Vec::new();
     for line in hosts.admin("cat churn.log").ok().lines() {
         let [event, job, node, card, mib, time] = line.split(' ').collect::<Vec<_>>()[..] else {
@@ -94,12 +96,10 @@ pub fn peaks(stays: &[Stay], card_mib: u64) -> Peaks {
     peaks
 }
 
-/// Waits for the queue to drain; then no card was overbooked, and all of them can be filled.
+/// No card was overbooked, and now that the queue is empty all of them can be filled.
 #[track_caller]
-pub fn verify(hosts: &impl Hosts, cards: usize, card_mib: u64) -> Vec<Stay> {
-    hosts.wait_for_empty_queue();
-    let stays = stays(hosts);
-    let peaks = peaks(&stays, card_mib);
+pub fn verify(hosts: &impl Hosts, stays: &[Stay], cards: usize, card_mib: u64) {
+    let peaks = peaks(stays, card_mib);
     assert!(
         peaks.mib.values().all(|&mib| mib <= card_mib),
         "overbooked: {peaks:?}"
@@ -117,5 +117,4 @@ pub fn verify(hosts: &impl Hosts, cards: usize, card_mib: u64) -> Vec<Stay> {
         }
         fillers.iter().for_each(|job| job.finish());
     }
-    stays
 }

@@ -87,10 +87,10 @@ impl Cluster {
         cluster.edit(|setup| setup);
         cluster
             .admin(&format!(
-                "set -e; cd {ROOT}; mkdir munge log spool state; chmod 1777 work log; chown daemon state
+                "set -e; cd {ROOT}; mkdir /run/munge munge log spool state; chmod 1777 work log; chown daemon state
                  {devices}
                  chmod -R a+rX .; (umask 077; head -c 128 /dev/urandom >munge/key)
-                 munged --force --socket={ROOT}/munge/socket --key-file={ROOT}/munge/key \
+                 munged --force --socket=/run/munge/munge.socket.2 --key-file={ROOT}/munge/key \
                    --pid-file={ROOT}/munge/pid --log-file={ROOT}/munge/log --seed-file={ROOT}/munge/seed"
             ))
             .ok();

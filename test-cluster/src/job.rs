@@ -24,8 +24,10 @@ impl<'a, H: Hosts> Job<'a, H> {
     /// One of `squeue`'s fields, such as `%T`.
     #[track_caller]
     pub fn field(&self, format: &str) -> String {
-        self.hosts
-            .wait_for(&format!("squeue -h -t all -j {} -o '{format}'", self.id))
+        self.hosts.wait_for(&format!(
+            "squeue -h -t all -j {} -o '{format}' | head -n 1",
+            self.id
+        ))
     }
 
     /// Waits until the job's own script has run.

@@ -2,12 +2,14 @@
 
 pub mod churn;
 mod cluster;
+mod compose;
 mod job;
 mod sandbox;
 mod setup;
 mod shell;
 
 pub use cluster::{Cluster, slurm_is_at_least};
+pub use compose::Compose;
 pub use job::Job;
 pub use setup::Setup;
 pub use shell::{Hosts, Ran, eventually};

@@ -27,7 +27,7 @@ impl Setup {
         let stock_plugins = required_variable("SLURM_PLUGIN_DIR");
         let settings = format!(
             "ClusterName=test SlurmctldHost=localhost(127.0.0.1) SlurmUser=daemon
-             AuthInfo=socket={ROOT}/munge/socket PluginDir={ROOT}/plugins:{stock_plugins}
+             PluginDir={ROOT}/plugins:{stock_plugins}
              StateSaveLocation={ROOT}/state SlurmdSpoolDir={ROOT}/spool/%n
              SlurmctldPidFile={ROOT}/state/slurmctld.pid SlurmdPidFile={ROOT}/spool/%n.pid
              SlurmctldLogFile={ROOT}/log/slurmctld SlurmdLogFile={ROOT}/log/%n
@@ -111,6 +111,24 @@ impl Setup {
     pub fn file(mut self, name: &str, text: &str) -> Self {
         self.files.push((name.to_owned(), text.to_owned()));
         self
+    }
+
+    /// Slurm alone, with these `GresTypes`.
+    pub fn stock(self, gres_types: &str) -> Self {
+        self.with(&format!("GresTypes={gres_types}"))
+            .with("JobSubmitPlugins=")
+            .with("CliFilterPlugins=")
+    }
+
+    /// What nodes with `State=CLOUD` need. Nothing boots them but the scenario.
+    pub fn power_saving(self) -> Self {
+        let settings = [
+            "SuspendProgram=/bin/true",
+            "ResumeProgram=/bin/true",
+            "SuspendTime=3600",
+            "ResumeTimeout=3600",
+        ];
+        settings.into_iter().fold(self, Self::with)
     }
 
     pub fn constrain_devices(mut self) -> Self {

@@ -8,7 +8,7 @@ use crate::Job;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(if option_env!("QUICK").is_some() {
-    25
+    45
 } else {
     180
 });

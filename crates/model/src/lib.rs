@@ -2,6 +2,7 @@
 //! Nothing here touches Slurm, a driver or a file.
 #![forbid(unsafe_code)]
 
+pub mod binding;
 pub mod capacity;
 pub mod cards;
 pub mod environment;

@@ -3,6 +3,7 @@
 mod bad_setups;
 mod confinement;
 mod environment;
+mod features;
 mod harness;
 mod other_filters;
 mod requests;

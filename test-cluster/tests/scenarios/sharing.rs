@@ -230,5 +230,7 @@ fn shard_nodes_and_gpu_mem_nodes_live_in_one_cluster() {
 fn churn_of_300_jobs_overbooks_no_card() {
     let cluster = Setup::equal(2, 4, 1000).start();
     churn::submit(&cluster, 1, 300, 1000);
-    assert_eq!(churn::verify(&cluster, 8, 1000).len(), 300);
+    let stays = churn::stays(&cluster);
+    assert_eq!(stays.len(), 300);
+    churn::verify(&cluster, &stays, 8, 1000);
 }

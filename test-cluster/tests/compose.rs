@@ -1,0 +1,215 @@
+//! What needs separate hosts: accounting, and daemons and links that fail under churn.
+
+use test_cluster::{Compose, Hosts, churn};
+
+const CARD_MIB: u64 = 24576;
+
+fn set_limit(cluster: &Compose, limit: &str, shown: &str) {
+    cluster
+        .admin(&format!("sacctmgr -iQ modify user researcher set {limit}"))
+        .ok();
+    cluster.wait_for(&format!(
+        "scontrol -o show assoc_mgr flags=assoc users=researcher | grep -E '{shown}'"
+    ));
+}
+
+#[test]
+fn accounting_shows_and_bills_each_share() {
+    let cluster = Compose::attach();
+    for (gres, share, billing) in [
+        ("gpu:1,gpu_mem:6G", "gres/gpu_mem=6144", 24),
+        ("gpu:1", "gres/gpu=1", 96),
+    ] {
+        let job = cluster.submit_script(&format!("--gres={gres}"), "srun true");
+        job.finish();
+        let sacct = |step| format!("sacct -nP --noconvert -o AllocTRES -j {}{step}", job.id);
+        let recorded = cluster.wait_for(&format!("{} | grep billing", sacct(" -X")));
+        assert_eq!(recorded, format!("billing={billing},cpu=1,{share},node=1"));
+        assert!(
+            cluster
+                .wait_for(&format!("{} | grep -v billing", sacct(".0")))
+                .contains(share)
+        );
+    }
+}
+
+#[test]
+fn accounting_limits_count_mib() {
+    let cluster = Compose::attach();
+    set_limit(
+        &cluster,
+        "MaxTRES=gres/gpu_mem=8192",
+        "MaxTRESPJ=gres/gpu_mem=8192",
+    );
+    let over = cluster.submit("--gres=gpu_mem:8193");
+    assert_eq!(over.waits().field("%r"), "AssocMaxGRESPerJob");
+    cluster.submit("--gres=gpu_mem:8G").finish();
+    over.cancel();
+
+    // The unit trap: to sacctmgr the G multiplies a plain count.
+    set_limit(
+        &cluster,
+        "MaxTRES=gres/gpu_mem=8G",
+        "MaxTRESPJ=gres/gpu_mem=8589934592",
+    );
+    cluster.submit("--gres=gpu_mem:20G").finish();
+
+    set_limit(
+        &cluster,
+        "MaxTRES=gres/gpu_mem=-1 GrpTRES=gres/gpu_mem=10240",
+        "gres/gpu_mem=10240",
+    );
+    let [first, second] = [(); 2].map(|()| cluster.submit("--gres=gpu_mem:6G"));
+    first.runs();
+    assert_eq!(second.waits().field("%r"), "AssocGrpGRES");
+    first.finish();
+    second.finish();
+    set_limit(
+        &cluster,
+        "GrpTRES=gres/gpu_mem=-1",
+        " GrpTRES=[^ ]*gres/gpu_mem=N",
+    );
+}
+
+struct Chaos {
+    cluster: Compose,
+    seed: u64,
+    /// From a killed controller's last save until it was gone.
+    unsaved: Vec<(u128, u128)>,
+}
+
+impl Chaos {
+    fn nanoseconds(&self, script: &str) -> u128 {
+        self.cluster
+            .admin(script)
+            .ok()
+            .replace('.', "")
+            .parse()
+            .unwrap()
+    }
+
+    /// Adds jobs, and returns once both nodes have started some, so that a fault meets a busy cluster.
+    fn churn(&mut self, next: &str) {
+        println!("next: {next}");
+        self.wait_for_both_nodes("sinfo -hN -r -t idle,mixed,allocated -o %N");
+        let lines = self
+            .cluster
+            .admin("cat churn.log | wc -l")
+            .ok()
+            .parse::<usize>()
+            .unwrap()
+            + 1;
+        self.seed += 1;
+        churn::submit(&self.cluster, self.seed, 30, CARD_MIB);
+        self.wait_for_both_nodes(&format!(
+            "tail -n +{lines} churn.log | awk '/^start/ {{ print $3 }}'"
+        ));
+    }
+
+    /// A controller that forgot jobs gives their ids out again, and drains the nodes that
+    /// object. An administrator would resume those.
+    fn wait_for_both_nodes(&self, names: &str) {
+        self.cluster.wait_for(&format!(
+            "sinfo -hN -o '%N %E' | awk '/Duplicate jobid/ {{ print $1 }}' |
+               xargs -I@ scontrol update node=@ state=resume >&2
+             {names} | sort -u | xargs | grep -x 'n1 n2'"
+        ));
+    }
+
+    fn end(&self, host: &str, daemon: &str, signal: &str) {
+        let script = format!(
+            "pid=$(cat /run/slurm/{daemon}.pid) && kill -{signal} $pid && while [ -e /proc/$pid ]; do sleep 0.1; done"
+        );
+        self.cluster.on(host, &script).ok();
+    }
+
+    fn start(&self, host: &str) {
+        self.cluster
+            .on(
+                host,
+                "/cluster/host start && until /cluster/host healthy; do sleep 0.5; done",
+            )
+            .ok();
+    }
+
+    fn kill_controller(&mut self) {
+        self.end("controller", "slurmctld", "KILL");
+        // What is in a file was gathered a moment before it was written, and a launch takes one too.
+        let moment = 1_000_000_000;
+        let saved =
+            self.nanoseconds("stat -c %.9Y /state/job_state || stat -c %.9Y /state/job_state.old");
+        self.unsaved
+            .push((saved - moment, self.nanoseconds("date +%s%N") + moment));
+    }
+}
+
+#[test]
+fn chaos_overbooks_no_card_and_loses_no_memory() {
+    let mut chaos = Chaos {
+        cluster: Compose::attach(),
+        seed: 100,
+        unsaved: Vec::new(),
+    };
+
+    chaos.churn("SIGKILL of slurmctld");
+    chaos.kill_controller();
+    chaos.start("controller");
+
+    chaos.churn("SIGKILL of a slurmstepd");
+    // The batch script's parent; the job is one of ours, so that the id is certain.
+    let victim = chaos
+        .cluster
+        .submit_script("-w n2 -t 1 --gres=gpu_mem:100", "echo $PPID");
+    chaos
+        .cluster
+        .on("n2", &format!("kill -KILL {}", victim.runs().output()))
+        .ok();
+    chaos
+        .cluster
+        .admin(&format!("touch {0}.finish; scancel {0}", victim.id))
+        .ok();
+
+    chaos.churn("SIGKILL of a slurmd");
+    chaos.end("n1", "slurmd", "KILL");
+    chaos.start("n1");
+
+    chaos.churn("takeover by the backup");
+    chaos.kill_controller();
+    chaos.cluster.wait_for("squeue");
+    chaos.churn("the primary's return");
+    chaos.start("controller");
+
+    chaos.churn("a node cut off");
+    chaos.cluster.on("n2", "ip link set eth0 down").ok();
+    chaos.cluster.wait_for("sinfo -h -n n2 -o %T | grep down");
+    chaos.cluster.on("n2", "ip link set eth0 up").ok();
+
+    chaos.churn("a rolling restart");
+    for (host, daemon) in [
+        ("backup", "slurmctld"),
+        ("controller", "slurmctld"),
+        ("n1", "slurmd"),
+        ("n2", "slurmd"),
+    ] {
+        chaos.end(host, daemon, "TERM");
+        chaos.start(host);
+    }
+    chaos.churn("the count");
+
+    // A job that the next controller never heard of is judged only until the kill.
+    let mut stays = churn::stays(&chaos.cluster);
+    let mut forgiven = 0;
+    for stay in &mut stays {
+        for &(saved, gone) in &chaos.unsaved {
+            if (saved..gone).contains(&stay.from) && stay.until > gone {
+                stay.until = gone;
+                forgiven += 1;
+            }
+        }
+    }
+    println!(
+        "{} jobs ran; {forgiven} outlived a controller that may not have saved them",
+        stays.len()
+    );
+    churn::verify(&chaos.cluster, &stays, 4, CARD_MIB);
+}

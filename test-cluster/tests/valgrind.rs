@@ -1,0 +1,87 @@
+//! slurmctld and slurmd under valgrind: no error of ours, and no memory of ours that grows.
+
+use test_cluster::{Hosts, ROOT, Setup};
+
+/// valgrind's records that have a frame in one of our plugins.
+fn records_of_ours(log: &str) -> Vec<String> {
+    let lines: Vec<_> = log
+        .lines()
+        .filter_map(|line| Some(line.splitn(3, "==").nth(2)?.trim()))
+        .collect();
+    let records = lines
+        .split(|line| line.is_empty())
+        .map(|record| record.join("\n"));
+    records
+        .filter(|record| record.contains("_gpu_mem.so") || record.contains("gres_gpu_mem"))
+        .collect()
+}
+
+/// The bytes that slurmctld and slurmd still hold of ours when they end.
+fn bytes_held_after(rounds: usize) -> [u64; 2] {
+    let cluster = Setup::equal(1, 4, 1000).with("MessageTimeout=60").prepare();
+    // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
+    let valgrind = |name| {
+        format!(
+            "valgrind --leak-check=full --show-leak-kinds=all --num-callers=40 --keep-debuginfo=yes \
+             --trace-children=yes --trace-children-skip=*slurmstepd* --child-silent-after-fork=yes \
+             --log-file={ROOT}/log/valgrind.{name}.%p.%n"
+        )
+    };
+    cluster.spawn(
+        "slurmctld",
+        &format!("{} slurmctld -D", valgrind("slurmctld")),
+    );
+    cluster.wait_for_controller();
+    cluster.spawn("n1", &format!("{} slurmd -D -N n1", valgrind("n1")));
+    cluster.wait_for_node("n1");
+    for _ in 0..rounds {
+        let requests = ["gpu_mem:300", "gpu:1,gpu_mem:0.5G", "gpu:1", "gpu_mem:700"];
+        let sbatch = |gres| format!("sbatch -Q -o /dev/null --gres={gres} --wrap=true");
+        let jobs: Vec<_> = requests.iter().cycle().take(40).map(sbatch).collect();
+        cluster.user(&jobs.join(" && ")).ok();
+        cluster
+            .user("sbatch --gres=gpu_mem:2G --wrap=true")
+            .refused("the largest has");
+        cluster.wait_for_empty_queue();
+        cluster.reconfigure();
+        cluster.wait_for("srun --gres=gpu_mem:300 printenv CUDA_VISIBLE_DEVICES");
+    }
+    ["n1", "slurmctld"].map(|name| {
+        cluster.stop(name);
+        let log = cluster
+            .admin(&format!("cat {ROOT}/log/valgrind.{name}.*"))
+            .ok();
+        assert!(
+            log.contains("ERROR SUMMARY"),
+            "valgrind did not finish:\n{log}"
+        );
+        let held = |record: String| {
+            let kept =
+                record.contains("are still reachable") || record.contains("are possibly lost");
+            assert!(kept, "an error or a leak in {name}:\n{record}");
+            record
+                .split(' ')
+                .next()
+                .unwrap()
+                .replace(',', "")
+                .parse::<u64>()
+                .unwrap()
+        };
+        records_of_ours(&log).into_iter().map(held).sum()
+    })
+}
+
+#[test]
+fn nothing_of_ours_is_wrong_or_grows_over_200_jobs_and_5_reconfigures() {
+    let (short, long) = std::thread::scope(|scope| {
+        let short = scope.spawn(|| bytes_held_after(1));
+        let long = bytes_held_after(5);
+        (short.join().unwrap(), long)
+    });
+    println!("bytes held by [slurmd, slurmctld]: {short:?} after 40 jobs, {long:?} after 200");
+    assert!(
+        short[0] > 0,
+        "slurmd holds the card table, so valgrind did not see our frames"
+    );
+    assert!(long[0] <= short[0] && long[1] <= short[1]);
+}
