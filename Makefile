@@ -2,6 +2,9 @@ PREFIX ?= /usr/local
 SLURM_INCLUDE_DIR ?= /usr/include
 STOCK_PLUGINDIR = $(shell scripts/slurm-plugin-dir)
 PLUGINDIR ?= $(STOCK_PLUGINDIR)
+# systemd reads units only from under /usr and /usr/local.
+UNITDIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
+LIBDIR := $(PREFIX)/lib/slurm-gpu-mem
 CARGO_TARGET_DIR ?= target
 export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
 
@@ -9,62 +12,72 @@ export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
 SLURM_VERSION := $(shell scripts/slurm-version $(SLURM_INCLUDE_DIR))
 BUILD := build/$(or $(SLURM_VERSION),no-slurm)
 RELEASE := $(CARGO_TARGET_DIR)/release
-PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so
-SOURCES := Cargo.toml Cargo.lock build.rs plugin-stub/accessors.c \
-	$(shell find src crates slurm-headers -type f)
+PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so spank_gpu_mem.so
+LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so build/common/libgpu_mem_guard.so
+sources = Cargo.toml Cargo.lock $(shell find $(1) -type f -not -path '*/tests/*')
+SHARED_SOURCES := $(call sources,$(addprefix crates/,ledger model node nvml))
 
-# The test cluster needs root; everything else is done as the caller.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env
-CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
+.PHONY: all install uninstall deb rpm clean FORCE
+.DELETE_ON_ERROR:
 
-.PHONY: all install uninstall demo run-demo test run-tests lint clean
+all: $(addprefix $(BUILD)/,$(PLUGINS)) $(LIBRARIES) build/common/sgpumem
 
-all: $(addprefix $(BUILD)/,$(PLUGINS))
-
-$(BUILD)/plugins.a: $(SOURCES)
-	cargo build --locked --release --package slurm-gpu-mem
+$(BUILD)/plugins.a: $(SHARED_SOURCES) $(call sources,build.rs plugin-stub/accessors.c slurm-headers src)
+	$(if $(SLURM_SOURCE),abi-check/run --for $(SLURM_VERSION) $(SLURM_SOURCE) && SLURM_ABI_CHECKED=1) \
+		cargo build --locked --release --package slurm-gpu-mem
 	install -D -m 644 $(RELEASE)/libslurm_gpu_mem.a $@
+
+# The plugins hold the guard's path, so a new PREFIX links them again.
+$(BUILD)/libdir: FORCE
+	@mkdir -p $(@D); echo $(LIBDIR) | cmp -s - $@ || echo $(LIBDIR) >$@
 
 # Binding at load makes a missing symbol a failed load, not a crash at the first call.
 # Dropping unused sections leaves each plugin only symbols that its own hosts have.
-$(BUILD)/%.so: plugin-stub/%.c plugin-stub/%.map $(BUILD)/plugins.a
+$(BUILD)/%.so: plugin-stub/%.c plugin-stub/%.map $(BUILD)/plugins.a $(BUILD)/libdir
 	$(CC) -shared -fPIC -O2 -Wall -Werror -I$(SLURM_INCLUDE_DIR) $(LDFLAGS) -o $@ $< \
+		-DGUARD_PATH='"$(LIBDIR)/libgpu_mem_guard.so"' \
 		-Wl,--version-script=$(word 2,$^),--gc-sections,--strip-debug,-Bsymbolic \
 		-Wl,-z,now,-z,relro,-z,nodelete,-u,gres_p_get_devices $(word 3,$^) -ldl -lm -pthread
 
+build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/ledger)
+	cargo build --locked --profile guard --package gpu-mem-guard
+	@mkdir -p $(@D)
+	crates/guard/link $(CARGO_TARGET_DIR)/guard/libgpu_mem_guard.a $@
+
+build/common/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/slurm-plugin-dir)
+	cargo build --locked --release --package sgpumem
+	install -D $(RELEASE)/sgpumem $@
+
+need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found: set PLUGINDIR to its plugin folder))
+install_unit = sed 's|@BINDIR@|$(PREFIX)/bin|' packaging/$(1) | install -D -m 644 /dev/stdin $(DESTDIR)$(UNITDIR)/$(2)
+reload_units = $(if $(DESTDIR),,[ ! -d /run/systemd/system ] || systemctl daemon-reload)
+
 install: all
-	@test -n "$(PLUGINDIR)" || { echo "No Slurm found: set PLUGINDIR to its plugin folder." >&2; exit 1; }
+	$(need_plugindir)
 	install -D -m 644 -t $(DESTDIR)$(PLUGINDIR) $(addprefix $(BUILD)/,$(PLUGINS))
+	install -D -m 644 -t $(DESTDIR)$(LIBDIR) $(LIBRARIES)
+	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
+	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
+	$(call install_unit,sgpumem-watch.service,sgpumem-watch.service)
+	$(call install_unit,slurmd-gpu-mem.conf,slurmd.service.d/gpu-mem.conf)
+	$(reload_units)
 
 uninstall:
-	@test -n "$(PLUGINDIR)" || { echo "No Slurm found: set PLUGINDIR to its plugin folder." >&2; exit 1; }
-	rm -f $(addprefix $(DESTDIR)$(PLUGINDIR)/,$(PLUGINS))
+	$(need_plugindir)
+	rm -f $(addprefix $(DESTDIR)$(PLUGINDIR)/,$(PLUGINS)) $(addprefix $(DESTDIR)$(LIBDIR)/,$(notdir $(LIBRARIES)))
+	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/sgpumem share/man/man1/sgpumem*.1 share/bash-completion/completions/sgpumem \
+		share/zsh/vendor-completions/_sgpumem share/fish/vendor_completions.d/sgpumem.fish)
+	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/,sgpumem-watch.service slurmd.service.d/gpu-mem.conf)
+	rmdir $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
+	$(reload_units)
 
-# These two start make again, as Slurm's version is known only once it is installed.
-demo:
-	scripts/install-deps build cluster
-	$(MAKE) run-demo
-
-test:
-	scripts/install-deps build cluster
-	$(MAKE) run-tests
-
-run-demo: all
-	cargo build --locked --package test-cluster --bin demo
-	$(AS_ROOT) $(CLUSTER_ENV) $(CARGO_TARGET_DIR)/debug/demo
-
-# TEST=name runs only the cluster tests whose names contain it. They mostly wait, so
-# several run at once.
-run-tests: all
-	cargo test --locked --workspace --exclude test-cluster --exclude slurm-gpu-mem
-	$(AS_ROOT) $(CLUSTER_ENV) $$(scripts/test-binary scenarios) --test-threads=4 $(TEST)
-
-lint:
-	scripts/install-deps build lint
-	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	grep -rlE '^#!/bin/(ba)?sh' --exclude-dir=.git --exclude-dir=target --exclude-dir=build \
-		--exclude='*.rs' --exclude='*.md' . | xargs shellcheck
+deb rpm:
+	scripts/install-deps $@
+	rm -rf $(BUILD)/stage
+	$(MAKE) install DESTDIR=$(BUILD)/stage PREFIX=/usr
+	packaging/package $@ $(BUILD)/stage $(SLURM_VERSION) $(BUILD)
 
 clean:
 	rm -rf build $(CARGO_TARGET_DIR)
+
+include test-cluster/tests.mk

@@ -39,9 +39,12 @@ fn main() {
         .header("slurm-headers/all.h")
         .clang_arg(format!("-I{include}"))
         .allowlist_file(r"(.*/)?slurm-headers/.*")
-        .allowlist_function("slurm_(error|info|debug|list_.*|hostlist_.*)")
+        .allowlist_function(
+            "slurm_(init|strerror|error|info|debug|list_.*|hostlist_.*|spank_log|spank_task_exit)",
+        )
+        .allowlist_function("spank_get_item|spank_getenv")
         .allowlist_function("slurm_free_(node|job)_info_msg")
-        .allowlist_var("SLURM_VERSION_NUMBER|NO_VAL(16)?|JOB_STATE_BASE")
+        .allowlist_var("SLURM_(VERSION_NUMBER|BATCH_SCRIPT|EXTERN_CONT)|NO_VAL(16)?|JOB_STATE_BASE")
         .allowlist_type("job_states|slurm_err_t")
         .allowlist_item("ESLURM_.*")
         .prepend_enum_name(false)

@@ -2,13 +2,14 @@
 #include "all.h"
 
 #define FIELD(structure, member, type, ...) \
+	enum { structure##_##member##_offset = PER_RELEASE(__VA_ARGS__) }; \
 	type structure##_##member(const structure *record) \
 	{ \
-		return *(type const *) ((const char *) record + (PER_RELEASE(__VA_ARGS__))); \
+		return *(type const *) ((const char *) record + structure##_##member##_offset); \
 	} \
 	void structure##_set_##member(structure *record, type value) \
 	{ \
-		*(type *) ((char *) record + (PER_RELEASE(__VA_ARGS__))) = value; \
+		*(type *) ((char *) record + structure##_##member##_offset) = value; \
 	}
 #include "fields.h"
 
@@ -58,4 +59,54 @@ uint64_t stepmgr_flag(void)
 #else
 	return 0;
 #endif
+}
+
+int update_admin_comment(uint32_t job_id, char *comment)
+{
+	job_desc_msg_t update;
+
+	slurm_init_job_desc_msg(&update);
+#if THIS_RELEASE >= RELEASE(25, 11)
+	update.step_id.job_id = job_id;
+#else
+	update.job_id = job_id;
+#endif
+	update.admin_comment = comment;
+	return slurm_update_job(&update);
+}
+
+stepd_step_rec_t *step_owning_env(char ***env)
+{
+	return (stepd_step_rec_t *) ((char *) env - stepd_step_rec_t_env_offset);
+}
+
+int load_nodes_with_partitions(node_info_msg_t **nodes)
+{
+	partition_info_msg_t *partitions;
+	int result = slurm_load_node(0, nodes, SHOW_ALL | SHOW_DETAIL);
+
+	if (result == SLURM_SUCCESS && slurm_load_partitions(0, &partitions, SHOW_ALL) == SLURM_SUCCESS) {
+		slurm_populate_node_partitions(*nodes, partitions);
+		slurm_free_partition_info_msg(partitions);
+	}
+	return result;
+}
+
+int load_all_jobs(job_info_msg_t **jobs)
+{
+	return slurm_load_jobs(0, jobs, SHOW_ALL | SHOW_DETAIL);
+}
+
+uint32_t number_of_job(const slurm_job_info_t *job)
+{
+#if THIS_RELEASE >= RELEASE(25, 11)
+	return job->step_id.job_id;
+#else
+	return job->job_id;
+#endif
+}
+
+bool hides_jobs(const slurm_conf_t *settings, uid_t user)
+{
+	return settings->private_data & PRIVATE_DATA_JOBS && user != 0 && user != settings->slurm_user_id;
 }

@@ -8,11 +8,17 @@
 #define GRES_CONF_ENV_NVML (1 << 5)
 #define GRES_CONF_ENV_RSMI (1 << 6)
 #define GRES_CONF_ENV_OPENCL (1 << 7)
+#define GRES_CONF_ENV_DEF (1 << 8)
 #define GRES_CONF_SHARED (1 << 9)
 #define GRES_CONF_ENV_ONEAPI (1 << 11)
 #if THIS_RELEASE >= RELEASE(26, 5)
 #define GRES_CONF_UUID (1 << 14)
 #endif
+
+#define GRES_CONF_ENV_SET 0x8e0
+
+#define GRES_AUTODETECT_GPU_NVML 1
+#define GRES_INTERNAL_FLAG_VERBOSE 1
 
 #define DEV_TYPE_NONE 0
 #define DEV_TYPE_BLOCK 1

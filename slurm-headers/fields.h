@@ -41,7 +41,13 @@ FIELD(config_record_t, gres, char *, 40, 40, 40, 40, 40, 40, 40, 40)
 
 FIELD(slurmd_conf_t, sockets, uint16_t, 60, 60, 4156, 4156, 4156, 4156, 4156, 4156)
 FIELD(slurmd_conf_t, cores, uint16_t, 88, 88, 4184, 4184, 4184, 4184, 4184, 4184)
+FIELD(slurmd_conf_t, block_map_size, uint16_t, 128, 136, 4232, 4232, 4232, 4232, 4232, 4232)
 FIELD(slurmd_conf_t, node_name, char *, 168, 176, 4272, 4272, 4272, 4264, 4264, 4264)
+
+FIELD(stepd_step_rec_t, step_id, slurm_step_id_t, 112, 112, 112, 112, 112, 112, 112, 112)
+FIELD(stepd_step_rec_t, env, char **, 256, 256, 272, 272, 280, 288, 288, 288)
+FIELD(stepd_step_rec_t, uid, uid_t, 352, 352, 368, 368, 376, 384, 384, 384)
+FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736, 752, 752, 760, 768, 768, 768)
 
 /* Only the guards against bug 19110 need these, and those releases no longer change. */
 #if FREES_SHARED_CARDS

@@ -11,6 +11,7 @@ void slurm_xfree(void **pointer);
 int slurm_list_delete_all(struct xlist *list, int (*matches)(void *, void *), void *key);
 int slurm_list_for_each_ro(struct xlist *list, int (*visit)(void *, void *), void *argument);
 
+bitstr_t *slurm_bit_alloc(int64_t size);
 int64_t slurm_bit_size(bitstr_t *bits);
 int slurm_bit_test(bitstr_t *bits, int64_t bit);
 void slurm_bit_set(bitstr_t *bits, int64_t bit);
@@ -40,8 +41,14 @@ void gres_init_node_config(char *gres, struct xlist **states);
 int gres_init_node_config(char *gres, struct xlist **states);
 #endif
 bool gres_use_local_device_index(void);
+uint32_t gres_get_autodetect_flags(void);
 void destroy_gres_device(void *device);
 
+struct xlist *gpu_g_get_system_gpu_list(node_config_load_t *node);
+void gpu_g_step_hardware_init(bitstr_t *cards, char *frequencies);
+void gpu_g_step_hardware_fini(void);
+
+char *slurm_node_state_string_complete(uint32_t state);
 node_record_t *next_node(int *index);
 node_record_t *find_node_record2(char *name);
 

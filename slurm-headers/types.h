@@ -13,6 +13,7 @@ typedef struct {
 	char *unique_id;
 	uint32_t plugin_id;
 } gres_slurmd_conf_t;
+typedef struct opaque_stepd_step_rec stepd_step_rec_t;
 
 typedef struct {
 	uint32_t cpu_cnt;

@@ -4,4 +4,6 @@
 mod cli_filter;
 mod gres;
 mod job_submit;
+mod query;
 mod slurm;
+mod spank;

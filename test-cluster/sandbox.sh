@@ -31,6 +31,7 @@ fi
 # shellcheck disable=SC2016
 inside='
 	echo localhost >/proc/sys/kernel/hostname
+	mount -t tmpfs -o mode=755 tmpfs /proc/driver
 	ip link set lo up
 	# With 127.0.0.1 alone, getaddrinfo says that there is no IPv4.
 	ip address add 127.0.0.2/8 dev lo

@@ -1,32 +1,16 @@
-//! Device files: looked at once by slurmd, and listed for Slurm's device cgroups.
+//! The cards' device files, as Slurm's device cgroups see them.
 
-use std::fs;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use gpu_mem_model::cards::{Card, CardTable, DeviceKind, number_in_name};
 
-use gpu_mem_model::cards::{CardTable, DeviceFile, DeviceKind, number_in_name};
-use gpu_mem_model::{Refusal, refuse};
-
-use crate::slurm::memory::{give, give_text};
+use crate::slurm::memory::{c_string, give, give_text};
 use crate::slurm::sys;
 
-pub fn inspect(path: String) -> Result<DeviceFile, Refusal> {
-    let metadata = match fs::metadata(&path) {
-        Ok(metadata) => metadata,
-        Err(error) => {
-            refuse!("cannot use {path}: {error}; load the driver, or mend File= in gres.conf")
-        }
-    };
-    let kind = match metadata.file_type() {
-        kind if kind.is_char_device() => DeviceKind::Character,
-        kind if kind.is_block_device() => DeviceKind::Block,
-        _ => DeviceKind::Other,
-    };
-    Ok(DeviceFile {
-        path,
-        kind,
-        major: libc::major(metadata.rdev()),
-        minor: libc::minor(metadata.rdev()),
-    })
+/// Whether this process's cgroup allows the card. Unlike opening it, this wakes no driver.
+pub fn can_open(card: &Card) -> bool {
+    // SAFETY: the path is a C string.
+    card.files
+        .iter()
+        .all(|file| unsafe { libc::access(c_string(&file.path).as_ptr(), libc::R_OK) } == 0)
 }
 
 /// A Slurm list of `gres_device_t`. Slurm matches its entries to `gpu`'s by path.

@@ -1,8 +1,12 @@
-//! `gres_gpu_mem.so`: turns each GPU into a pool of MiB, and tells jobs their card.
+//! The two GRES plugins. `gres_gpu_mem.so` turns each GPU into a pool of MiB, and our
+//! `gres_gpu.so` finds GPUs and gives out whole ones. Both tell jobs their true cards.
 
 mod devices;
+mod enforce;
+mod gpus;
 mod job_env;
-mod load;
+mod load_gpu;
+mod load_gpu_mem;
 pub mod prolog;
 mod table;
 
@@ -10,30 +14,51 @@ use std::ffi::{c_char, c_int};
 use std::ptr;
 
 use gpu_mem_model::environment::Target;
+use gpu_mem_model::{GPU, GPU_MEM};
 
 use crate::slurm::bitmap::Bitmap;
 use crate::slurm::buffer::Buffer;
 use crate::slurm::edge::hooks;
 use crate::slurm::env::Environment;
 use crate::slurm::records::Records;
-use crate::slurm::{ERROR, sys};
-use job_env::Allocation;
+use crate::slurm::{ERROR, SUCCESS, step, stub, sys};
 
 type Env = *mut *mut *mut c_char;
 type Bits = *mut sys::bitstr_t;
 
-/// # Safety
-/// The arguments are those of one of Slurm's `set_env` hooks.
-unsafe fn set_env(target: Target, env: Env, cards: Bits, mib: u64, bound: Bits) {
-    // SAFETY: the caller's promise: all three last for the call, and the bitmaps may be null.
-    let (mut env, cards, bound) = unsafe {
-        (
-            Environment::new(env),
-            Bitmap::new(cards),
-            Bitmap::new(bound),
-        )
+fn load(mut records: Records, node: &sys::node_config_load_t) -> c_int {
+    let (name, loaded) = match stub::serves_gpu_mem() {
+        true => (GPU_MEM, load_gpu_mem::load(&mut records, node)),
+        false => (GPU, load_gpu::load(&mut records, node)),
     };
-    job_env::set(&mut env, target, Allocation { cards, bound, mib });
+    let result = loaded.as_ref().map_or_else(
+        |refusal| {
+            log::error!("{refusal}");
+            // Slurm sometimes ignores the error. With no count, the node cannot register.
+            records.replace(name, &[]);
+            ERROR
+        },
+        |_| SUCCESS,
+    );
+    table::store(loaded.ok().flatten());
+    result
+}
+
+/// # Safety
+/// The arguments are those of `job_set_env` or `step_set_env`.
+unsafe fn set_env(target: Target, env: Env, cards: Bits, count: u64) {
+    // SAFETY: the caller's promise: both last for the call, and the bitmap may be null.
+    let (step, mut env, cards) =
+        unsafe { (step::owning(env), Environment::new(env), Bitmap::new(cards)) };
+    job_env::set(
+        &mut env,
+        target,
+        cards.map(Bitmap::positions).unwrap_or_default(),
+        count,
+    );
+    if stub::serves_gpu_mem() {
+        table::with(|table| enforce::begin(&mut env, table, &step, count));
+    }
 }
 
 hooks! {
@@ -41,7 +66,7 @@ hooks! {
     fn gres_p_node_config_load(records: *mut sys::xlist, node: *mut sys::node_config_load_t)
         -> c_int, or ERROR => {
         // SAFETY: Slurm passes its record list and the node's details, under its GRES lock.
-        unsafe { load::load(Records::new(records), &*node) }
+        unsafe { load(Records::new(records), &*node) }
     }
 
     /// slurmd, once after each config load. Every slurmstepd gets a copy of the buffer.
@@ -62,26 +87,39 @@ hooks! {
     }
 
     /// slurmstepd, as root, for a batch script or an interactive shell.
-    fn gres_p_job_set_env(env: Env, cards: Bits, mib: u64, _flags: u32) {
+    fn gres_p_job_set_env(env: Env, cards: Bits, count: u64, _flags: u32) {
         // SAFETY: Slurm's arguments, passed on.
-        unsafe { set_env(Target::Job, env, cards, mib, ptr::null_mut()) }
+        unsafe { set_env(Target::Job, env, cards, count) }
     }
 
     /// slurmstepd, as root, for every other step.
-    fn gres_p_step_set_env(env: Env, cards: Bits, mib: u64, _flags: u32) {
+    fn gres_p_step_set_env(env: Env, cards: Bits, count: u64, _flags: u32) {
         // SAFETY: Slurm's arguments, passed on.
-        unsafe { set_env(Target::Step, env, cards, mib, ptr::null_mut()) }
+        unsafe { set_env(Target::Step, env, cards, count) }
     }
 
-    /// slurmstepd's child, before it runs a task of a step that binds tasks to GRES.
-    fn gres_p_task_set_env(env: Env, cards: Bits, mib: u64, bound: Bits, _flags: u32) {
-        // SAFETY: Slurm's arguments, passed on.
-        unsafe { set_env(Target::Step, env, cards, mib, bound) }
+    /// slurmstepd's child, as the user, before it runs a task of a step that binds tasks to GRES.
+    fn gres_p_task_set_env(env: Env, cards: Bits, count: u64, bound: Bits, flags: u32) {
+        // SAFETY: all three last for the call, and the bitmaps may be null.
+        let (mut env, cards, bound) = unsafe { (Environment::new(env), Bitmap::new(cards), Bitmap::new(bound)) };
+        let (cards, bound) = (cards.map(Bitmap::positions), bound.map(Bitmap::positions));
+        let verbose = flags & sys::GRES_INTERNAL_FLAG_VERBOSE != 0;
+        job_env::set_for_task(&mut env, &cards.unwrap_or_default(), count, bound.as_deref(), verbose);
     }
 
-    /// slurmstepd, with `--gpu-freq`. A share leaves the clocks alone: others use the card.
-    fn gres_p_step_hardware_init(_cards: Bits, _frequencies: *mut c_char) {}
+    /// slurmstepd, as root, with `--gpu-freq`. A share leaves the clocks alone: others use the card.
+    fn gres_p_step_hardware_init(cards: Bits, frequencies: *mut c_char) {
+        if !stub::serves_gpu_mem() {
+            // SAFETY: Slurm's arguments, passed on to its own plugin for the GPUs' vendor.
+            unsafe { sys::gpu_g_step_hardware_init(cards, frequencies) }
+        }
+    }
 
-    /// slurmstepd, at the end of such a step.
-    fn gres_p_step_hardware_fini() {}
+    /// slurmstepd, as root, at the end of such a step.
+    fn gres_p_step_hardware_fini() {
+        if !stub::serves_gpu_mem() {
+            // SAFETY: it has no preconditions.
+            unsafe { sys::gpu_g_step_hardware_fini() }
+        }
+    }
 }

@@ -5,12 +5,12 @@ use std::ptr;
 
 use gpu_mem_model::environment::Target;
 
-use super::job_env::{self, Allocation};
+use super::job_env;
 use crate::slurm::bitmap::Bitmap;
 use crate::slurm::env::Environment;
 use crate::slurm::memory::{give, give_slice, slice};
-use crate::slurm::sys;
 use crate::slurm::version::bug_19110;
+use crate::slurm::{stub, sys};
 
 /// slurmctld, under its job and node locks, when a job starts and just after it is freed;
 /// slurmd when it runs a prolog itself.
@@ -20,7 +20,9 @@ use crate::slurm::version::bug_19110;
 pub unsafe fn build(job: *mut sys::gres_job_state_t) -> *mut sys::gres_prep_t {
     // SAFETY: the locks are as above, and both arrays are null or have an item for each node.
     unsafe {
-        bug_19110::mark_shared_cards();
+        if stub::serves_gpu_mem() {
+            bug_19110::mark_shared_cards();
+        }
         let node_cnt = sys::gres_job_state_t_node_cnt(job);
         let cards = slice(sys::gres_job_state_t_gres_bit_alloc(job), node_cnt as usize);
         let cards: Vec<_> = (cards.iter())
@@ -53,13 +55,17 @@ pub unsafe fn set_env(env: *mut *mut *mut c_char, job: *mut sys::gres_prep_t, no
         let cards = slice(job.gres_bit_alloc, nodes)
             .get(node)
             .and_then(|&cards| Bitmap::new(cards));
-        if let Some(&mib @ 1..) = slice(job.gres_cnt_node_alloc, nodes).get(node) {
-            let share = Allocation {
-                cards,
-                bound: None,
-                mib,
-            };
-            job_env::set(&mut Environment::new(env), Target::PrologOrEpilog, share);
+        let count = slice(job.gres_cnt_node_alloc, nodes)
+            .get(node)
+            .copied()
+            .unwrap_or(0);
+        if let (Some(cards), 1..) = (cards, count) {
+            job_env::set(
+                &mut Environment::new(env),
+                Target::PrologOrEpilog,
+                cards.positions(),
+                count,
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use gpu_mem_model::cards::CardTable;
 
 use super::devices::DeviceList;
 use crate::slurm::buffer::{Buffer, packed_text};
-use crate::slurm::sys;
+use crate::slurm::{stub, sys};
 
 struct State {
     /// `None` on a node that offers no `gpu_mem`.
@@ -51,7 +51,8 @@ pub fn device_list() -> *mut sys::xlist {
 
 pub fn send(mut buffer: Buffer) {
     let payload = with(|table| table.map(CardTable::to_payload));
-    if payload.is_some() && mark_context_shared(buffer.packed()).is_none() {
+    if payload.is_some() && stub::serves_gpu_mem() && mark_context_shared(buffer.packed()).is_none()
+    {
         log::error!("cannot tell slurmstepd that gpu_mem is shared; binding tasks to it will fail");
     }
     buffer.pack_block(&payload.unwrap_or_default());

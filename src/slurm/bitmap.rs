@@ -34,3 +34,16 @@ impl Bitmap<'_> {
         unsafe { sys::slurm_bit_copy(self.0) }
     }
 }
+
+/// A new bitmap for Slurm to own. Positions past its size are left out.
+pub fn give(size: usize, positions: &[usize]) -> *mut sys::bitstr_t {
+    // SAFETY: each bit that is set is in range.
+    unsafe {
+        let bits = sys::slurm_bit_alloc(size as i64);
+        positions
+            .iter()
+            .filter(|&&bit| bit < size)
+            .for_each(|&bit| sys::slurm_bit_set(bits, bit as i64));
+        bits
+    }
+}

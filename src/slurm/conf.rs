@@ -1,5 +1,7 @@
 //! The config that this process has loaded. Hooks run while it is locked or not yet shared.
 
+use std::path::PathBuf;
+
 use gpu_mem_model::setup::Settings;
 
 use super::memory::{c_string, name};
@@ -39,28 +41,53 @@ pub fn configured_gres(node: &sys::node_record_t) -> &str {
 
 /// The node that this slurmd runs.
 pub struct OwnNode {
+    pub name: String,
     /// Its `Gres=` value.
     pub gres: String,
-    /// The number of cores that it will register with.
-    pub cores: u32,
+    /// As it will register them.
+    pub sockets: u32,
+    pub cores_per_socket: u32,
+    /// As the hardware has them.
+    pub machine_cpus: usize,
 }
 
-/// `None` in any process but slurmd.
-pub fn own_node() -> Option<OwnNode> {
-    // SAFETY: in slurmd, `conf` is a pointer to its config, whose node has been looked up
-    // by this name just before the hook. Other daemons lack the symbol, hence dlsym.
+/// slurmd and slurmstepd have this symbol and the controller has not, hence dlsym.
+fn slurmd_conf() -> Option<&'static sys::slurmd_conf_t> {
+    // SAFETY: where it exists, `conf` is a pointer to a config that lasts as long as the process.
     unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"conf".as_ptr());
-        let slurmd = symbol
+        symbol
             .cast::<*const sys::slurmd_conf_t>()
             .as_ref()?
-            .as_ref()?;
-        let node_name = c_string(name(sys::slurmd_conf_t_node_name(slurmd))?);
-        let node = sys::find_node_record2(node_name.as_ptr().cast_mut()).as_ref()?;
-        let sockets = u32::from(sys::slurmd_conf_t_sockets(slurmd));
+            .as_ref()
+    }
+}
+
+/// In slurmd or slurmstepd.
+pub fn node_name() -> Option<String> {
+    // SAFETY: the member is null or a string.
+    unsafe { name(sys::slurmd_conf_t_node_name(slurmd_conf()?)) }.map(String::from)
+}
+
+/// In slurmd, during a config load.
+pub fn own_node() -> Option<OwnNode> {
+    let (slurmd, name) = (slurmd_conf()?, node_name()?);
+    // SAFETY: slurmd has looked its node up by this name just before the hook.
+    unsafe {
+        let node = sys::find_node_record2(c_string(&name).as_ptr().cast_mut()).as_ref()?;
         Some(OwnNode {
+            name,
             gres: configured_gres(node).to_owned(),
-            cores: sockets * u32::from(sys::slurmd_conf_t_cores(slurmd)),
+            sockets: sys::slurmd_conf_t_sockets(slurmd).into(),
+            cores_per_socket: sys::slurmd_conf_t_cores(slurmd).into(),
+            machine_cpus: sys::slurmd_conf_t_block_map_size(slurmd).into(),
         })
     }
+}
+
+pub fn slurm_conf_path() -> PathBuf {
+    // SAFETY: the member is null or a string.
+    unsafe { name(slurm_conf().slurm_conf) }
+        .unwrap_or_default()
+        .into()
 }

@@ -4,6 +4,7 @@ pub mod bitmap;
 pub mod buffer;
 pub mod conf;
 pub mod controller;
+pub mod detect;
 pub mod edge;
 pub mod env;
 pub mod list;
@@ -11,6 +12,9 @@ pub mod memory;
 pub mod options;
 pub mod records;
 pub mod rpc;
+pub mod spank;
+pub mod step;
+pub mod stub;
 pub mod version;
 
 #[allow(dead_code, nonstandard_style, clippy::all)]

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr;
 
-use super::bitmap::Bitmap;
+use super::bitmap::{self, Bitmap};
 use super::memory::{c_string, give, give_text, text};
 use super::{list, sys};
 
@@ -15,27 +15,30 @@ pub fn gres_id(name: &str) -> u32 {
 }
 
 #[derive(Clone, Default)]
-pub struct Record<'a> {
+pub struct Record {
     pub name: String,
     pub flags: u32,
     pub count: u64,
     pub cpu_count: u32,
     pub cores: Option<String>,
-    pub cpus: Option<Bitmap<'a>>,
+    /// The machine's numbers of the same CPUs, for `--gpu-bind=closest`.
+    pub cpus: Option<Vec<usize>>,
     pub file: Option<String>,
     pub links: Option<String>,
     pub gres_type: Option<String>,
     pub unique_id: Option<String>,
 }
 
-impl Record<'_> {
+impl Record {
     fn give(&self) -> *mut sys::gres_slurmd_conf_t {
         give(sys::gres_slurmd_conf_t {
             config_flags: self.flags,
             count: self.count,
             cpu_cnt: self.cpu_count,
             cpus: give_text(self.cores.as_deref()),
-            cpus_bitmap: self.cpus.map_or(ptr::null_mut(), Bitmap::give_copy),
+            cpus_bitmap: self.cpus.as_ref().map_or(ptr::null_mut(), |cpus| {
+                bitmap::give(self.cpu_count as usize, cpus)
+            }),
             file: give_text(self.file.as_deref()),
             links: give_text(self.links.as_deref()),
             name: give_text(Some(&self.name)),
@@ -48,15 +51,6 @@ impl Record<'_> {
 
 pub struct Records<'a>(*mut sys::xlist, PhantomData<&'a mut ()>);
 
-/// Records copied into Slurm's memory, which borrow nothing from the list.
-pub struct Prepared(Vec<*mut sys::gres_slurmd_conf_t>);
-
-impl Prepared {
-    pub fn new(records: &[Record]) -> Self {
-        Self(records.iter().map(Record::give).collect())
-    }
-}
-
 impl Records<'_> {
     /// # Safety
     /// `list` is a list of `gres_slurmd_conf_t` that frees its items, and that nothing
@@ -66,7 +60,7 @@ impl Records<'_> {
     }
 
     /// The records of one GRES, without the placeholders that count nothing.
-    pub fn named(&self, name: &str) -> Vec<Record<'_>> {
+    pub fn named(&self, name: &str) -> Vec<Record> {
         let id = gres_id(name);
         // SAFETY: promised to `new`; each member is null or owned by its record.
         unsafe {
@@ -80,7 +74,7 @@ impl Records<'_> {
                     count: record.count,
                     cpu_count: record.cpu_cnt,
                     cores: owned(record.cpus),
-                    cpus: Bitmap::new(record.cpus_bitmap),
+                    cpus: Bitmap::new(record.cpus_bitmap).map(Bitmap::positions),
                     file: owned(record.file),
                     links: owned(record.links),
                     gres_type: owned(record.type_name),
@@ -91,20 +85,19 @@ impl Records<'_> {
     }
 
     /// Removes every record of the named GRES and appends the new ones.
-    pub fn replace(&mut self, names: &[&str], new: Prepared) {
+    pub fn replace(&mut self, name: &str, new: &[Record]) {
         unsafe extern "C" fn has_id(record: *mut c_void, id: *mut c_void) -> c_int {
             // SAFETY: Slurm passes an item of the list, and the key from below.
             unsafe { (*record.cast::<sys::gres_slurmd_conf_t>()).plugin_id == *id.cast::<u32>() }
                 .into()
         }
-        for name in names {
-            let mut id = gres_id(name);
-            // SAFETY: promised to `new`, and `&mut self` shows that no record is borrowed.
-            unsafe { sys::slurm_list_delete_all(self.0, Some(has_id), (&raw mut id).cast()) };
-        }
-        for record in new.0 {
-            // SAFETY: the record is all Slurm's memory, for the list to own.
-            unsafe { sys::slurm_list_append(self.0, record.cast()) };
+        let mut id = gres_id(name);
+        // SAFETY: promised to `new`; each new record is all Slurm's memory, for the list to own.
+        unsafe {
+            sys::slurm_list_delete_all(self.0, Some(has_id), (&raw mut id).cast());
+            for record in new {
+                sys::slurm_list_append(self.0, record.give().cast());
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 
 use std::ptr;
 
-use super::memory::{slice, text};
+use super::memory::{c_string, slice, text};
 use super::{SUCCESS, sys};
 
 /// Each node's name and `Gres=` value.
@@ -24,6 +24,25 @@ pub fn node_gres() -> Option<Vec<(String, String)>> {
 }
 
 /// All the TRES lists of a job's request, joined.
+///
+/// # Safety
+/// `job` is from a reply of the controller.
+pub unsafe fn tres_of(job: &sys::slurm_job_info_t) -> String {
+    let lists = [
+        job.tres_per_node,
+        job.tres_per_task,
+        job.tres_per_job,
+        job.tres_per_socket,
+    ];
+    // SAFETY: each member is null or a string.
+    lists
+        .into_iter()
+        .filter_map(|list| unsafe { text(list) })
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+/// The same for the job with this id.
 pub fn job_tres(job_id: u32) -> Option<String> {
     let mut reply = ptr::null_mut();
     // SAFETY: on success the reply is ours to read and then free.
@@ -32,19 +51,22 @@ pub fn job_tres(job_id: u32) -> Option<String> {
             return None;
         }
         // The reply also holds the other tasks of an array or parts of a heterogeneous job.
-        let lists: Vec<_> = (slice((*reply).job_array, (*reply).record_count as usize).iter())
-            .flat_map(|job| {
-                [
-                    job.tres_per_node,
-                    job.tres_per_task,
-                    job.tres_per_job,
-                    job.tres_per_socket,
-                ]
-            })
-            .filter_map(|list| text(list))
-            .collect();
-        let lists = lists.join(",");
+        let jobs = slice((*reply).job_array, (*reply).record_count as usize);
+        let lists = jobs
+            .iter()
+            .map(|job| tres_of(job))
+            .collect::<Vec<_>>()
+            .join(",");
         sys::slurm_free_job_info_msg(reply);
         Some(lists)
+    }
+}
+
+/// Needs root. A failure is logged, and loses only the comment.
+pub fn append_admin_comment(job_id: u32, comment: &str) {
+    let addition = c_string(&format!("+={comment}"));
+    // SAFETY: Slurm only reads the string.
+    if unsafe { sys::update_admin_comment(job_id, addition.as_ptr().cast_mut()) } != SUCCESS {
+        log::info!("could not add {comment} to job {job_id}'s AdminComment");
     }
 }

@@ -21,15 +21,15 @@ pub const COUNTS_SHARES_PER_TASK: bool = since(23, 11);
 /// Before 23.11 a task with any binding skips the hook of every GRES but `gpu` and `nic`.
 pub const BINDS_ANY_GRES: bool = since(23, 11);
 
-/// Whether Slurm's `gres/gpu` names a record by its `unique_id`, if it has one.
+/// gres.conf's `Flags=env_uuid`, from 26.05.
 #[cfg(slurm_uuid_flag)]
-pub fn uses_unique_id(flags: u32) -> bool {
-    flags & sys::GRES_CONF_UUID != 0
-}
-
+pub const UUID_FLAG: Option<u32> = Some(sys::GRES_CONF_UUID);
 #[cfg(not(slurm_uuid_flag))]
-pub fn uses_unique_id(_flags: u32) -> bool {
-    true
+pub const UUID_FLAG: Option<u32> = None;
+
+/// Whether Slurm names a record by its `unique_id`, if it has one. Before that flag, always.
+pub fn uses_unique_id(flags: u32) -> bool {
+    UUID_FLAG.is_none_or(|flag| flags & flag != 0)
 }
 
 #[cfg(slurm_frees_shared_cards)]

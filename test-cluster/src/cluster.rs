@@ -8,7 +8,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 
 use crate::sandbox::{PATH, Sandbox};
-use crate::setup::required_variable;
+use object::{Object, ObjectSection, ObjectSymbol};
+
+use crate::install;
 use crate::{Hosts, ROOT, Ran, Setup, eventually};
 
 const CONTROLLER: &str = "slurmctld";
@@ -62,23 +64,7 @@ impl Cluster {
     pub(crate) fn new(setup: Setup) -> Self {
         let sandbox = Sandbox::new(setup.confined);
         fs::create_dir(sandbox.outside(&format!("{ROOT}/work"))).unwrap();
-        for entry in fs::read_dir(required_variable("GPU_MEM_BUILD_DIR")).expect("not built") {
-            let name = entry.as_ref().unwrap().file_name().into_string().unwrap();
-            if name.ends_with(".so") {
-                sandbox.write(
-                    &format!("{ROOT}/plugins/{name}"),
-                    fs::read(entry.unwrap().path()).unwrap(),
-                );
-            }
-        }
-        let devices: String = (setup.devices.iter())
-            .map(|device| {
-                format!(
-                    "mkdir -p $(dirname {}); mknod -m 666 {device}\n",
-                    device.split(' ').next().unwrap()
-                )
-            })
-            .collect();
+        install::product(&sandbox);
         let cluster = Self {
             sandbox,
             setup: setup.into(),
@@ -88,8 +74,7 @@ impl Cluster {
         cluster
             .admin(&format!(
                 "set -e; cd {ROOT}; mkdir /run/munge munge log spool state; chmod 1777 work log; chown daemon state
-                 {devices}
-                 chmod -R a+rX .; (umask 077; head -c 128 /dev/urandom >munge/key)
+                 (umask 077; head -c 128 /dev/urandom >munge/key)
                  munged --force --socket=/run/munge/munge.socket.2 --key-file={ROOT}/munge/key \
                    --pid-file={ROOT}/munge/pid --log-file={ROOT}/munge/log --seed-file={ROOT}/munge/seed"
             ))
@@ -97,13 +82,19 @@ impl Cluster {
         cluster
     }
 
+    fn enter(&self) -> Command {
+        let mut command = self.sandbox.enter();
+        command.envs(install::environment(&self.setup.borrow()));
+        command
+    }
+
     fn run(&self, wrapper: &[&str], script: &str) -> Ran {
-        let mut shell = self.sandbox.enter();
+        let mut shell = self.enter();
         shell.args(wrapper).args(["timeout", "600", "bash", "-c"]);
         Ran::run(shell, script)
     }
 
-    /// Changes the config files. The daemons are not told.
+    /// Changes the config files and the machine. The daemons are not told.
     pub fn edit(&self, change: impl FnOnce(Setup) -> Setup) {
         let setup = change(self.setup.borrow().clone());
         for (name, text) in setup.config_files() {
@@ -113,6 +104,7 @@ impl Cluster {
             self.sandbox.write(&format!("{ROOT}/{name}"), text);
             self.admin(&format!("chmod 755 {ROOT}/{name}")).ok();
         }
+        self.admin(&install::machine(&self.sandbox, &setup)).ok();
         self.setup.replace(setup);
     }
 
@@ -120,7 +112,7 @@ impl Cluster {
     pub fn spawn(&self, name: &str, command: &str) {
         let stderr =
             File::create(self.sandbox.outside(&format!("{ROOT}/log/{name}.stderr"))).unwrap();
-        let child = (self.sandbox.enter())
+        let child = (self.enter())
             .args([
                 "bash",
                 "-c",
@@ -145,7 +137,8 @@ impl Cluster {
         self.admin(&format!("cat {ROOT}/log/{name}.stderr")).stdout
     }
 
-    fn ended(&self, name: &str) -> Option<ExitStatus> {
+    /// How a daemon has ended, if it has, which is then no longer held against the scenario.
+    pub fn ended(&self, name: &str) -> Option<ExitStatus> {
         let status = self
             .daemons
             .borrow_mut()
@@ -189,6 +182,12 @@ impl Cluster {
             .iter()
             .map(|(name, _)| name.clone())
             .collect()
+    }
+
+    pub fn start_watchdog(&self, node: &str) {
+        let name = format!("watch-{node}");
+        self.spawn(&name, &format!("env SLURMD_NODENAME={node} sgpumem watch"));
+        self.wait_with(&name, &format!("grep watching {ROOT}/log/{name}.stderr"));
     }
 
     pub fn spawn_node(&self, name: &str) {
@@ -287,6 +286,40 @@ impl Cluster {
             words.iter().all(|word| log.contains(word)),
             "expected {words:?} in:\n{log}"
         );
+    }
+
+    /// For a setup under which any daemon may refuse to run, though none may crash.
+    pub fn forget_daemons(&self) {
+        for (name, mut daemon) in self.daemons.take() {
+            assert_eq!(
+                daemon
+                    .try_wait()
+                    .unwrap()
+                    .and_then(|status| status.signal()),
+                None,
+                "{name} crashed"
+            );
+            std::thread::spawn(move || daemon.wait());
+        }
+    }
+
+    /// Makes an installed plugin claim that it was built for Slurm 21.08.0.
+    pub fn change_plugin_version(&self, plugin: &str) {
+        let path = self.sandbox.outside(&format!("{ROOT}/plugins/{plugin}"));
+        let mut bytes = fs::read(&path).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let symbol = file
+            .dynamic_symbols()
+            .find(|symbol| symbol.name() == Ok("plugin_version"))
+            .unwrap();
+        let section = file
+            .section_by_index(symbol.section_index().unwrap())
+            .unwrap();
+        let at = (section.file_range().unwrap().0 + symbol.address() - section.address()) as usize;
+        bytes[at..at + 4].copy_from_slice(&0x15_08_00u32.to_ne_bytes());
+        // A new file, as the controller has the old one mapped.
+        fs::remove_file(&path).unwrap();
+        fs::write(path, bytes).unwrap();
     }
 
     /// Waits for a daemon that is expected to end by itself.

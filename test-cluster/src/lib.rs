@@ -3,16 +3,20 @@
 pub mod churn;
 mod cluster;
 mod compose;
+pub mod driver;
+mod install;
 mod job;
 mod sandbox;
 mod setup;
 mod shell;
+mod workbench;
 
 pub use cluster::{Cluster, slurm_is_at_least};
 pub use compose::Compose;
 pub use job::Job;
 pub use setup::Setup;
 pub use shell::{Hosts, Ran, eventually};
+pub use workbench::{Client, Workbench};
 
 /// The cluster's folder, as its own processes see it.
 pub const ROOT: &str = "/run/cluster";

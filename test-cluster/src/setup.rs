@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::env;
 
+use serde_json::Value;
+
+use crate::driver::built;
 use crate::{Cluster, ROOT, slurm_is_at_least};
 
 #[derive(Clone)]
@@ -15,6 +18,11 @@ pub struct Setup {
     pub(crate) devices: Vec<String>,
     pub(crate) files: Vec<(String, String)>,
     pub(crate) confined: bool,
+    pub(crate) driver: Option<Value>,
+    /// Sockets, cores in each and threads in each, in place of the real ones.
+    pub(crate) topology: Option<(u32, u32, u32)>,
+    site: String,
+    pub(crate) kernel_files: String,
 }
 
 pub(crate) fn required_variable(name: &str) -> String {
@@ -47,6 +55,10 @@ impl Setup {
                 .collect(),
             files: Vec::new(),
             confined: false,
+            driver: None,
+            topology: None,
+            site: String::new(),
+            kernel_files: String::new(),
         };
         settings.split_whitespace().fold(empty, Self::with)
     }
@@ -113,6 +125,44 @@ impl Setup {
         self
     }
 
+    /// Gives the machine a simulated driver; see the `driver` module.
+    pub fn driver(mut self, machine: Value) -> Self {
+        self.driver = Some(machine);
+        self
+    }
+
+    pub fn topology(mut self, sockets: u32, cores: u32, threads: u32) -> Self {
+        self.topology = Some((sockets, cores, threads));
+        self
+    }
+
+    /// A script that makes more of the machine's /proc/driver and /sys.
+    pub fn kernel_files(mut self, script: &str) -> Self {
+        self.kernel_files = script.to_owned();
+        self
+    }
+
+    /// Adds a line to gpu_mem.conf.
+    pub fn site(mut self, line: &str) -> Self {
+        self.site += &format!("{line}\n");
+        self
+    }
+
+    pub fn our_gpu_plugin(self) -> Self {
+        let folders = format!(
+            "PluginDir={ROOT}/lib/slurm-gpu-mem:{}",
+            self.settings["PluginDir"]
+        );
+        self.with(&folders)
+    }
+
+    pub fn spank(self) -> Self {
+        self.file(
+            "plugstack.conf",
+            include_str!("../../packaging/plugstack.conf"),
+        )
+    }
+
     /// Slurm alone, with these `GresTypes`.
     pub fn stock(self, gres_types: &str) -> Self {
         self.with(&format!("GresTypes={gres_types}"))
@@ -155,13 +205,13 @@ impl Setup {
         Cluster::new(self)
     }
 
-    pub(crate) fn config_files(&self) -> [(&'static str, String); 3] {
+    pub(crate) fn config_files(&self) -> [(&'static str, String); 4] {
         let settings = self
             .settings
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
         let nodes = (7001..).zip(&self.nodes).map(|(port, (name, line))| {
-            let cores = if line.contains("Sockets=") {
+            let cores = if line.contains("Socket") {
                 ""
             } else {
                 "Sockets=1 CoresPerSocket=32 "
@@ -174,6 +224,12 @@ impl Setup {
             .chain([partition])
             .chain(self.lines.clone())
             .collect();
+        let guard = "GuardPath=/run/cluster/lib/slurm-gpu-mem/libgpu_mem_guard.so\n";
+        let guard = if built("common/libgpu_mem_guard.so").exists() {
+            guard
+        } else {
+            ""
+        };
         let cgroup_conf = if self.confined {
             format!(
                 "CgroupPlugin=cgroup/v1\nCgroupMountpoint={ROOT}/cgroup\nConstrainDevices=yes\n"
@@ -187,6 +243,7 @@ impl Setup {
             ("slurm.conf", lines.join("\n") + "\n"),
             ("gres.conf", self.gres_conf.clone()),
             ("cgroup.conf", cgroup_conf),
+            ("gpu_mem.conf", guard.to_owned() + &self.site),
         ]
     }
 }

@@ -1,6 +1,6 @@
 //! What needs separate hosts: accounting, and daemons and links that fail under churn.
 
-use test_cluster::{Compose, Hosts, churn};
+use test_cluster::{Compose, Hosts, churn, eventually};
 
 const CARD_MIB: u64 = 24576;
 
@@ -106,14 +106,9 @@ impl Chaos {
         ));
     }
 
-    /// A controller that forgot jobs gives their ids out again, and drains the nodes that
-    /// object. An administrator would resume those.
     fn wait_for_both_nodes(&self, names: &str) {
-        self.cluster.wait_for(&format!(
-            "sinfo -hN -o '%N %E' | awk '/Duplicate jobid/ {{ print $1 }}' |
-               xargs -I@ scontrol update node=@ state=resume >&2
-             {names} | sort -u | xargs | grep -x 'n1 n2'"
-        ));
+        self.cluster
+            .wait_for(&format!("{names} | sort -u | xargs | grep -x 'n1 n2'"));
     }
 
     fn end(&self, host: &str, daemon: &str, signal: &str) {
@@ -151,23 +146,23 @@ fn chaos_overbooks_no_card_and_loses_no_memory() {
         unsaved: Vec::new(),
     };
 
+    // A controller that forgot jobs gives their ids out again, and drains the nodes that
+    // object. An administrator would resume those.
+    let resume = "sinfo -hN -o '%N %E' | awk '/Duplicate jobid/ { print $1 }' | xargs -I@ scontrol update node=@ state=resume";
+    chaos
+        .cluster
+        .admin(&format!("while sleep 1; do {resume}; done &>/dev/null &"))
+        .ok();
+
     chaos.churn("SIGKILL of slurmctld");
     chaos.kill_controller();
     chaos.start("controller");
 
     chaos.churn("SIGKILL of a slurmstepd");
-    // The batch script's parent; the job is one of ours, so that the id is certain.
-    let victim = chaos
-        .cluster
-        .submit_script("-w n2 -t 1 --gres=gpu_mem:100", "echo $PPID");
-    chaos
-        .cluster
-        .on("n2", &format!("kill -KILL {}", victim.runs().output()))
-        .ok();
-    chaos
-        .cluster
-        .admin(&format!("touch {0}.finish; scancel {0}", victim.id))
-        .ok();
+    let kill_one = "pid=$(ps -o pid=,args= -C slurmstepd | awk '/batch/ { print $1; exit }') && kill -KILL $pid";
+    eventually("a slurmstepd is killed", || {
+        chaos.cluster.on("n2", kill_one).success.then_some(())
+    });
 
     chaos.churn("SIGKILL of a slurmd");
     chaos.end("n1", "slurmd", "KILL");

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::site::Site;
 use crate::{Refusal, refuse};
 
 /// Raise this only for a change that the default of a new field cannot express.
@@ -49,6 +50,8 @@ pub struct CardTable {
     pub vendors: Vendors,
     /// Name cards by UUID, where they have one.
     pub use_uuids: bool,
+    #[serde(default)]
+    pub site: Site,
 }
 
 /// The number that ends a device file's name.

@@ -6,12 +6,21 @@ pub mod binding;
 pub mod capacity;
 pub mod cards;
 pub mod environment;
+pub mod hostlist;
+pub mod inventory;
 pub mod node_gres;
+pub mod occupancy;
+pub mod plan;
 pub mod pools;
+pub mod preload;
 mod refusal;
 pub mod request;
 pub mod setup;
+pub mod site;
 pub mod size;
+pub mod snapshot;
+pub mod syntax;
+pub mod usage;
 
 pub use refusal::{Refusal, quoted};
 

@@ -61,10 +61,13 @@ pub fn gpu_count(gres: &str, of_type: Option<&str>) -> u64 {
     gpus(gres, of_type).fold(0, |sum, gpu| sum.saturating_add(gpu.count))
 }
 
-/// The type of a node's GPUs, if its `gpu_mem` count has none.
+/// The one type of a node's GPUs, if its `gpu_mem` count has none.
 pub fn type_under_untyped_count(gres: &str) -> Option<&str> {
     offers(gres).find(|offer| offer.name == GPU_MEM && offer.gres_type.is_none())?;
-    gpus(gres, None).next()?.gres_type
+    let first = gpus(gres, None).next()?;
+    first
+        .gres_type
+        .filter(|_| first.count == gpu_count(gres, None))
 }
 
 /// Slurm cannot find a type in a count that has none. Where the share's type is under such
@@ -104,7 +107,7 @@ pub fn card_bounds(gres: &str, unknown: Unknown) -> Vec<CardBound<'_>> {
             let one_model = gpu.gres_type.is_some() && gpu.count == cards;
             let even = one_model || unknown == Unknown::AssumeEqual;
             bounds.push(CardBound {
-                gpu_type: gpu.gres_type,
+                gpu_type: gpu.gres_type.filter(|_| one_model),
                 mib: memory.count.div_ceil(if even { cards } else { 1 }),
             });
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::inventory::Device;
 use crate::size::{LARGEST_CARD_MIB, SMALLEST_SHARE_MIB};
 use crate::{Refusal, refuse};
 
@@ -21,30 +22,75 @@ impl Count<'_> {
     }
 }
 
-/// The MiB of each GPU, given the GPUs' types in order. The pools add up to the counts.
-pub fn split(counts: &[Count], gpu_types: &[Option<&str>]) -> Result<Vec<u64>, Refusal> {
+/// The MiB of each GPU, given the GPUs' types in order. The pools add up to the counts. With the
+/// driver's word on every GPU they are in proportion to its memory, and otherwise even.
+pub fn split(
+    counts: &[Count],
+    gpu_types: &[Option<&str>],
+    known: Option<&[&Device]>,
+) -> Result<Vec<u64>, Refusal> {
     if gpu_types.is_empty() {
         refuse!(
             "the node offers gpu_mem but no gpu; add gpu:N to its Gres= in slurm.conf \
              and a line such as \"Name=gpu File=/dev/nvidia0\" to gres.conf"
         );
     }
-    check_types(counts, gpu_types)?;
+    check_types(counts, gpu_types, known.is_some())?;
     let mut pools = vec![0; gpu_types.len()];
     for count in counts {
         let cards: Vec<usize> = (0..gpu_types.len())
             .filter(|&card| count.gpu_type.is_none() || count.gpu_type == gpu_types[card])
             .collect();
-        let card_count = cards.len() as u64;
-        check_count(count, card_count)?;
-        for (position, card) in (0..).zip(cards) {
-            pools[card] = count.mib / card_count + u64::from(position < count.mib % card_count);
+        if let Some(known) = known {
+            check_against_driver(
+                count,
+                &cards.iter().map(|&card| known[card]).collect::<Vec<_>>(),
+            )?;
         }
+        check_count(count, cards.len() as u64)?;
+        let weight = |card: usize| known.map_or(1, |known| known[card].total_mib);
+        let total_weight: u64 = cards.iter().map(|&card| weight(card)).sum();
+        cards
+            .iter()
+            .for_each(|&card| pools[card] = count.mib * weight(card) / total_weight);
+        // Rounding down left less than one MiB for each card, and room for it.
+        let left = count.mib - cards.iter().map(|&card| pools[card]).sum::<u64>();
+        cards
+            .iter()
+            .take(left as usize)
+            .for_each(|&card| pools[card] += 1);
     }
     Ok(pools)
 }
 
-fn check_types(counts: &[Count], gpu_types: &[Option<&str>]) -> Result<(), Refusal> {
+fn check_against_driver(count: &Count, devices: &[&Device]) -> Result<(), Refusal> {
+    let name = count.name();
+    if count.mib > devices.iter().map(|device| device.total_mib).sum() {
+        let usable: u64 = devices.iter().map(|device| device.usable_mib()).sum();
+        refuse!(
+            "{name}:{} is more than the cards hold; the count is in MiB, with no suffix. \
+             Write {name}:{usable} in slurm.conf and Count={usable} in gres.conf",
+            count.mib
+        );
+    }
+    // The controller remembers each pool by its position, and only NVML's order outlasts a reboot.
+    let unequal = devices
+        .windows(2)
+        .any(|pair| pair[0].total_mib != pair[1].total_mib);
+    if unequal && !devices.is_sorted_by_key(|device| device.index) {
+        refuse!(
+            "{name} covers unequal GPUs that gres.conf does not list in NVML's order; \
+             write the lines that `sgpumem config` prints"
+        );
+    }
+    Ok(())
+}
+
+fn check_types(
+    counts: &[Count],
+    gpu_types: &[Option<&str>],
+    sizes_known: bool,
+) -> Result<(), Refusal> {
     let mut counted = BTreeSet::new();
     for count in counts {
         // Slurm turns any excess of slurm.conf over gres.conf into one more record.
@@ -57,8 +103,9 @@ fn check_types(counts: &[Count], gpu_types: &[Option<&str>]) -> Result<(), Refus
         }
     }
     let present: BTreeSet<_> = gpu_types.iter().copied().collect();
-    let one_count_for_equal_cards = counted == BTreeSet::from([None]) && present.len() == 1;
-    if one_count_for_equal_cards || counted == present && !present.contains(&None) {
+    let one_count_will_do =
+        counted == BTreeSet::from([None]) && (present.len() == 1 || sizes_known);
+    if one_count_will_do || counted == present && !present.contains(&None) {
         return Ok(());
     }
     let typed: Vec<_> = present.iter().flatten().collect();

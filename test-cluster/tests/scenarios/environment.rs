@@ -2,7 +2,7 @@
 
 use test_cluster::{Hosts, ROOT, Setup};
 
-use crate::{CARD_AND_SHARE, cards};
+use crate::cards;
 
 const EVERYTHING: &[&str] = &[
     "CUDA_VISIBLE_DEVICES",

@@ -1,14 +1,19 @@
 //! Users' stories, on real Slurm daemons. The same program runs on every Slurm version.
 
 mod bad_setups;
+mod check;
 mod confinement;
+mod discovery;
+mod enforcement;
 mod environment;
 mod features;
+mod gpu_plugin;
 mod harness;
 mod other_filters;
 mod requests;
 mod restarts;
 mod sharing;
+mod status;
 mod steps;
 
 use test_cluster::{Hosts, Job};

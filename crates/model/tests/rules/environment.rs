@@ -1,5 +1,5 @@
 use gpu_mem_model::cards::{Card, CardTable, Vendors, number_in_name};
-use gpu_mem_model::environment::{Selection, Target, for_cuda, for_share};
+use gpu_mem_model::environment::{Selection, Target, for_cards, for_cuda};
 
 use crate::refused;
 
@@ -21,62 +21,64 @@ fn table(numbers: &[u32]) -> CardTable {
     }
 }
 
-fn cuda(table: &CardTable, allocated: &[usize], bound: Option<&[usize]>, confined: bool) -> String {
-    for_cuda(
-        table,
-        Selection {
-            allocated,
-            bound,
-            confined,
-        },
-    )
-    .remove(0)
-    .1
+fn cuda(table: &CardTable, selection: &Selection) -> String {
+    for_cuda(table, selection).remove(0).1
 }
 
 #[test]
 fn cuda_names_follow_the_situation() {
-    let numbered = table(&[2, 5, 7]);
-    assert_eq!(cuda(&numbered, &[1, 2], None, false), "5,7");
-    assert_eq!(cuda(&numbered, &[1, 2], None, true), "0,1");
-    assert_eq!(cuda(&numbered, &[1, 2], Some(&[2]), false), "7");
+    let numbered = table(&[2, 7, 5]);
+    assert_eq!(cuda(&numbered, &Selection::new(vec![1, 2], false)), "7,5");
+    assert_eq!(cuda(&numbered, &Selection::new(vec![0, 2], true)), "0,1");
     assert_eq!(
         cuda(
             &CardTable {
                 use_uuids: true,
                 ..numbered
             },
-            &[1],
-            None,
-            true
+            &Selection::new(vec![2], true)
         ),
         "GPU-5"
     );
 }
 
 #[test]
+fn a_bound_task_gets_the_card_that_it_can_open() {
+    let (numbered, step) = (table(&[2, 7, 5]), Selection::new(vec![1, 2], true));
+    // Slurm says "the first" to every task that it has confined to one card.
+    let confined = step.for_task(&[0], true, |card| card == 2);
+    assert_eq!(
+        (cuda(&numbered, &confined), &confined.positions[..]),
+        ("0".to_owned(), &[2][..])
+    );
+    // With both open, CUDA counts by PCI address, which is not the order of the table.
+    assert_eq!(cuda(&numbered, &step.for_task(&[0], true, |_| true)), "1");
+}
+
+#[test]
 fn an_unknown_card_shows_a_job_none_rather_than_all() {
-    for allocated in [&[][..], &[3]] {
-        assert_eq!(cuda(&table(&[0]), allocated, None, false), "NoDevFiles");
+    for positions in [vec![], vec![3]] {
+        assert_eq!(
+            cuda(&table(&[0]), &Selection::new(positions, false)),
+            "NoDevFiles"
+        );
     }
 }
 
 #[test]
 fn other_vendors_and_slurms_own_variables_go_by_position() {
-    let selection = Selection {
-        allocated: &[1],
-        bound: None,
-        confined: false,
-    };
-    let variables = for_share(&table(&[2, 5]), Target::Job, selection, 250);
+    let variables = for_cards(
+        &table(&[2, 5]),
+        Target::Job,
+        &Selection::new(vec![1], false),
+    );
     let variables: Vec<_> = variables
         .iter()
         .map(|(name, value)| format!("{name}={value}"))
         .collect();
     assert_eq!(
         variables.join(" "),
-        "CUDA_VISIBLE_DEVICES=5 CUDA_DEVICE_ORDER=PCI_BUS_ID SLURM_GPU_MEM_ON_NODE=250 \
-         SLURM_JOB_GPUS=1 SLURM_GPUS_ON_NODE=1 ROCR_VISIBLE_DEVICES=1"
+        "CUDA_VISIBLE_DEVICES=5 CUDA_DEVICE_ORDER=PCI_BUS_ID SLURM_JOB_GPUS=1 SLURM_GPUS_ON_NODE=1 ROCR_VISIBLE_DEVICES=1"
     );
 }
 

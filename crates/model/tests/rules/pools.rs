@@ -1,7 +1,13 @@
-use gpu_mem_model::pools::{Count, split};
+use gpu_mem_model::Refusal;
+use gpu_mem_model::inventory::Device;
+use gpu_mem_model::pools::{self, Count};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
+
+fn split(counts: &[Count], types: &[Option<&str>]) -> Result<Vec<u64>, Refusal> {
+    pools::split(counts, types, None)
+}
 
 fn count(gpu_type: Option<&str>, mib: u64) -> Count<'_> {
     Count { gpu_type, mib }
@@ -58,5 +64,16 @@ proptest! {
         let pools = split(&[count(None, mib)], &vec![None; cards]).unwrap();
         prop_assert_eq!(pools.iter().sum::<u64>(), mib);
         prop_assert!(pools.iter().max().unwrap() - pools.iter().min().unwrap() <= 1);
+    }
+
+    #[test]
+    fn no_pool_is_larger_than_its_card(sizes in prop::collection::vec(4000..200_000u64, 1..9), held_back in 0..2000u64) {
+        let cards: Vec<_> = (0..).zip(&sizes).map(|(index, &total_mib)| Device { index, total_mib, ..Device::default() }).collect();
+        let (cards, total) = (Vec::from_iter(&cards), sizes.iter().sum::<u64>());
+        let types = vec![None; sizes.len()];
+        let pools = pools::split(&[count(None, total - held_back)], &types, Some(&cards)).unwrap();
+        prop_assert_eq!(pools.iter().sum::<u64>(), total - held_back);
+        prop_assert!(pools.iter().zip(&sizes).all(|(pool, size)| pool <= size && size - pool <= held_back));
+        prop_assert!(pools::split(&[count(None, total + 1)], &types, Some(&cards)).is_err());
     }
 }

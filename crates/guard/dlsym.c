@@ -1,0 +1,66 @@
+/* Our dlsym, and the way to the C library's own. */
+#include <stddef.h>
+
+/*
+ * dlsym learns what RTLD_NEXT means from its return address. So ours asks which function is
+ * to answer, and then jumps there, leaving the caller's address in place.
+ */
+__asm__(".text\n"
+	".globl dlsym\n"
+	".type dlsym, %function\n"
+	"dlsym:\n"
+#if defined(__x86_64__)
+	"	endbr64\n"
+	"	push %rdi\n"
+	"	push %rsi\n"
+	"	push %rsi\n"
+	"	call guard_choose_dlsym@PLT\n"
+	"	pop %rsi\n"
+	"	pop %rsi\n"
+	"	pop %rdi\n"
+	"	jmp *%rax\n"
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+	"	stp x0, x1, [sp, #-32]!\n"
+	"	str x30, [sp, #16]\n"
+	"	bl guard_choose_dlsym\n"
+	"	mov x16, x0\n"
+	"	ldr x30, [sp, #16]\n"
+	"	ldp x0, x1, [sp], #32\n"
+	"	br x16\n"
+#define FIRST_GLIBC "GLIBC_2.17"
+#else
+#error "The guard runs on x86_64 and aarch64."
+#endif
+	".size dlsym, . - dlsym\n");
+
+/*
+ * Before glibc 2.34 these are in libdl, which we do not link, as loading it would slow every
+ * process. One that lacks it can still reach us, from a module that the C library has loaded.
+ */
+extern void *dlvsym(void *, const char *, const char *) __attribute__((weak));
+extern void *__libc_dlopen_mode(const char *, int) __attribute__((weak));
+extern void *__libc_dlsym(void *, const char *) __attribute__((weak));
+
+/* The C library's own dlsym or dlopen. */
+void *guard_find_in_libdl(const char *name)
+{
+	void *const next = (void *) -1;
+	const int lazily = 1;
+	void *libdl;
+
+	if (dlvsym)
+		return dlvsym(next, name, FIRST_GLIBC);
+	libdl = __libc_dlopen_mode ? __libc_dlopen_mode("libdl.so.2", lazily) : NULL;
+	return libdl ? __libc_dlsym(libdl, name) : NULL;
+}
+
+/* Rust's precompiled libraries name these, though the guard never unwinds. */
+void rust_eh_personality(void)
+{
+}
+
+void _Unwind_Resume(void)
+{
+	__builtin_trap();
+}

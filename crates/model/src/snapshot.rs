@@ -1,0 +1,63 @@
+//! What the controller tells a user about GPU nodes and jobs, as `sgpumem` receives it.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub nodes: Vec<Node>,
+    /// Those that ask for or hold GPUs or shares.
+    pub jobs: Vec<Job>,
+    /// Whether `PrivateData` may have hidden other users' jobs.
+    pub jobs_are_private: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub gres: String,
+    pub gres_used: String,
+    pub partitions: String,
+    /// Such as `MIXED+DRAIN`.
+    pub state: String,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    #[default]
+    Pending,
+    /// Running or suspended.
+    Holding,
+    Ended,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Job {
+    pub id: u32,
+    pub user: u32,
+    pub name: String,
+    pub phase: Phase,
+    pub partitions: String,
+    /// Its TRES lists, joined.
+    pub request: String,
+    pub nodes: String,
+    /// For each of its nodes, what `scontrol -d show job` prints after `GRES=`.
+    pub holdings: Vec<String>,
+    pub admin_comment: String,
+}
+
+impl Node {
+    pub fn takes_jobs(&self) -> bool {
+        let mut words = self.state.split('+');
+        let blocked = [
+            "DRAIN",
+            "FAIL",
+            "INVALID_REG",
+            "NOT_RESPONDING",
+            "MAINTENANCE",
+            "RESERVED",
+        ];
+        matches!(words.next(), Some("IDLE" | "MIXED" | "ALLOCATED"))
+            && !words.any(|word| blocked.contains(&word))
+    }
+}

@@ -1,0 +1,84 @@
+//! `sgpumem`: sets up, checks, shows and enforces GPU memory shares.
+
+mod check;
+mod config;
+mod config_files;
+mod controller;
+mod installation;
+mod run;
+mod status;
+mod usage;
+mod watch;
+
+use std::error::Error;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+/// Sets up, checks, shows and enforces GPU memory shares under Slurm
+#[derive(Parser)]
+#[command(name = "sgpumem", version)]
+enum Command {
+    /// Print this node's lines for slurm.conf and gres.conf
+    Config(config::Options),
+    /// Say what is wrong with the setup, or why a job waits
+    Check(check::Options),
+    /// Show each card, and who holds what of it
+    Status(status::Options),
+    /// Show a job's GPU memory use against its request
+    Usage(usage::Options),
+    /// End jobs that stay over their share (run as root on each node)
+    Watch(watch::Options),
+    /// Run a command under a GPU memory limit, without Slurm
+    Run(run::Options),
+    /// Write the man pages and shell completions under a share folder
+    #[command(hide = true)]
+    WriteManuals { share: PathBuf },
+}
+
+fn write_manuals(share: &Path) -> Outcome {
+    let folder = |name| fs::create_dir_all(share.join(name)).map(|()| share.join(name));
+    clap_mangen::generate_to(Command::command(), folder("man/man1")?)?;
+    for (shell, place, name) in [
+        (Shell::Bash, "bash-completion/completions", "sgpumem"),
+        (Shell::Zsh, "zsh/vendor-completions", "_sgpumem"),
+        (Shell::Fish, "fish/vendor_completions.d", "sgpumem.fish"),
+    ] {
+        clap_complete::generate(
+            shell,
+            &mut Command::command(),
+            "sgpumem",
+            &mut fs::File::create(folder(place)?.join(name))?,
+        );
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    if !matches!(command, Command::Watch(_)) {
+        // SAFETY: no thread runs yet. A closed pipe then ends the program quietly, as it does `sinfo`.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    }
+    let outcome = match command {
+        Command::Config(options) => config::main(options),
+        Command::Check(options) => check::main(options),
+        Command::Status(options) => status::main(options),
+        Command::Usage(options) => usage::main(options),
+        Command::Watch(options) => watch::main(options),
+        Command::Run(options) => run::main(options),
+        Command::WriteManuals { share } => write_manuals(&share),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("sgpumem: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,109 @@
+//! Ends one job.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use gpu_mem_node::records::NodeFolder;
+use gpu_mem_nvml::Driver;
+
+use super::offence;
+use super::owners::{Owner, Owners};
+
+/// The reason must reach the job's output before the job ends, but a slow controller must not save it.
+const TIME_TO_NOTIFY: Duration = Duration::from_millis(800);
+
+/// Looks again, remembering nothing, and ends the job if it is still over. Says whether it was.
+pub fn confirm_and_stop(
+    node: &NodeFolder,
+    id: u32,
+    driver: &Driver,
+    tolerance_mib: u64,
+    again: bool,
+) -> bool {
+    let (folder, owners) = (node.job(id), Owners::read(node));
+    let Some(share) = folder.share() else {
+        return false;
+    };
+    let (uses, _) = driver.processes();
+    // An open /proc folder stays with its process, so a signal through it cannot reach a recycled pid.
+    let (uses, handles): (Vec<_>, Vec<_>) = (uses.iter())
+        .filter_map(|process| Some((process, File::open(format!("/proc/{}", process.pid)).ok()?)))
+        .filter(|(process, _)| owners.of(process.pid) == Owner::Share(id))
+        .unzip();
+    let Some(offence) = offence(&share, &uses, tolerance_mib) else {
+        return false;
+    };
+
+    let (notified, has_notified) = mpsc::channel();
+    if !again {
+        let reason = format!("gpu_mem: job {id} is being ended: {offence}");
+        eprintln!("{reason}");
+        let _ = folder.note_stopped(&reason);
+        thread::spawn(move || {
+            tell_slurm("scontrol", &["notify", &id.to_string(), &reason]);
+            // The controller passes a message on in its own time, and a cancellation could overtake it.
+            thread::sleep(TIME_TO_NOTIFY / 2);
+            let _ = notified.send(());
+            tell_slurm("scancel", &[&cancellable(id)]);
+        });
+        let _ = has_notified.recv_timeout(TIME_TO_NOTIFY);
+    }
+    for handle in handles {
+        // SAFETY: the descriptor is open, and the call reads nothing else.
+        unsafe {
+            libc::syscall(
+                libc::SYS_pidfd_send_signal,
+                handle.as_raw_fd(),
+                libc::SIGKILL,
+                0usize,
+                0u32,
+            )
+        };
+    }
+    true
+}
+
+/// One task of an array has the id of the whole array, which to scancel means every task.
+fn cancellable(id: u32) -> String {
+    let listed = crate::installation::run(
+        "squeue",
+        &[
+            "-h",
+            "-r",
+            "-t",
+            "all",
+            "-j",
+            &id.to_string(),
+            "-o",
+            "%A %i %t",
+        ],
+    );
+    let prefix = format!("{id} ");
+    let own = |line: &str| {
+        line.strip_prefix(&prefix)
+            .filter(|rest| !rest.ends_with(" PD"))?
+            .split(' ')
+            .next()
+            .map(String::from)
+    };
+    // Without an answer the processes are killed all the same, and scancel refuses this.
+    listed
+        .unwrap_or_default()
+        .lines()
+        .find_map(own)
+        .unwrap_or_else(|| "unknown".to_owned())
+}
+
+fn tell_slurm(program: &str, arguments: &[&str]) {
+    let status = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .status();
+    if !status.as_ref().is_ok_and(|status| status.success()) {
+        eprintln!("{program} failed: {status:?}");
+    }
+}

@@ -1,0 +1,11 @@
+//! A simulated NVIDIA driver for tests and the demo: `libnvidia-ml.so.1` and `libcuda.so.1`.
+//!
+//! The product loads them as it would the real ones. `SIMULATED_GPUS` names a JSON file that
+//! describes the machine (see `machine.rs`). Memory is counted and never backed.
+#![allow(non_snake_case)]
+
+mod cuda;
+mod machine;
+mod memory;
+mod nvml;
+mod usage;

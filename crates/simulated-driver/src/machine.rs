@@ -1,0 +1,129 @@
+//! The description file.
+
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+pub const MIB: u64 = 1 << 20;
+
+#[derive(Deserialize, PartialEq, Clone, Copy)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    NotLoaded,
+    VersionMismatch,
+    Hang,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Machine {
+    /// In the order of PCI addresses.
+    pub gpus: Vec<Gpu>,
+    pub context_mib: u64,
+    pub fault: Option<Fault>,
+    /// For benchmarks: `cuMemAlloc` and `cuMemFree` do no work.
+    pub idle: bool,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gpu {
+    pub name: String,
+    pub minor: u32,
+    pub memory_mib: u64,
+    pub reserved_mib: u64,
+    pub cpus: Vec<usize>,
+    /// The index of the card at the far end of each NVLink.
+    pub links: Vec<usize>,
+    pub exclusive: bool,
+    pub lost: bool,
+    /// Present in MIG mode.
+    pub slices: Option<Vec<Slice>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct Slice {
+    pub profile: String,
+    pub memory_mib: u64,
+    pub gi: u32,
+    pub ci: u32,
+}
+
+/// A card, or one of its slices.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub struct Unit {
+    pub index: usize,
+    pub slice: Option<usize>,
+}
+
+pub fn description_path() -> Option<PathBuf> {
+    std::env::var_os("SIMULATED_GPUS").map(PathBuf::from)
+}
+
+pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| match description_path() {
+    Some(path) => serde_json::from_slice(&std::fs::read(path).expect("SIMULATED_GPUS"))
+        .expect("SIMULATED_GPUS"),
+    None => Machine {
+        fault: Some(Fault::NotLoaded),
+        ..Machine::default()
+    },
+});
+
+pub fn units() -> impl Iterator<Item = Unit> {
+    MACHINE.gpus.iter().enumerate().flat_map(|(index, gpu)| {
+        let slices = (0..gpu.slices.as_ref().map_or(0, Vec::len)).map(Some);
+        [None]
+            .into_iter()
+            .chain(slices)
+            .map(move |slice| Unit { index, slice })
+    })
+}
+
+impl Unit {
+    pub fn gpu(self) -> &'static Gpu {
+        &MACHINE.gpus[self.index]
+    }
+
+    pub fn mig(self) -> Option<&'static Slice> {
+        self.gpu().slices.as_ref()?.get(self.slice?)
+    }
+
+    pub fn total_bytes(self) -> u64 {
+        self.mig()
+            .map_or(self.gpu().memory_mib, |slice| slice.memory_mib)
+            * MIB
+    }
+
+    /// The first two bytes are the index and the slice's number from 1, so a test can read them.
+    pub fn uuid_bytes(self) -> [u8; 2] {
+        [
+            self.index as u8,
+            self.slice.map_or(0, |slice| slice as u8 + 1),
+        ]
+    }
+
+    pub fn uuid(self) -> String {
+        let [index, slice] = self.uuid_bytes();
+        let kind = if self.slice.is_some() { "MIG" } else { "GPU" };
+        format!("{kind}-{index:02x}{slice:02x}0000-0000-0000-0000-000000000000")
+    }
+
+    /// Whether the device cgroup allows it. A file that does not exist stands in nobody's way.
+    pub fn is_allowed(self) -> bool {
+        let minor = self.gpu().minor;
+        let capability = self
+            .mig()
+            .map(|slice| format!("-caps/nvidia-cap{}", minor * 135 + slice.gi * 9 + 3));
+        [Some(minor.to_string()), capability]
+            .into_iter()
+            .flatten()
+            .all(|name| {
+                let path = std::ffi::CString::new(format!("/dev/nvidia{name}")).unwrap();
+                // SAFETY: a C string.
+                let allowed = unsafe { libc::access(path.as_ptr(), libc::R_OK) } == 0;
+                allowed || std::io::Error::last_os_error().raw_os_error() != Some(libc::EPERM)
+            })
+    }
+}

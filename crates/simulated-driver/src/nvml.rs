@@ -1,0 +1,260 @@
+//! `libnvidia-ml.so.1`. Codes and layouts are nvml.h's.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::machine::{Fault, MACHINE, MIB, Unit, units};
+use crate::usage;
+
+type Answer = Result<(), c_int>;
+const UNINITIALIZED: c_int = 1;
+const INVALID_ARGUMENT: c_int = 2;
+const NOT_SUPPORTED: c_int = 3;
+const NOT_FOUND: c_int = 6;
+const INSUFFICIENT_SIZE: c_int = 7;
+const DRIVER_NOT_LOADED: c_int = 9;
+const GPU_IS_LOST: c_int = 15;
+const LIB_RM_VERSION_MISMATCH: c_int = 18;
+const ARGUMENT_VERSION_MISMATCH: c_int = 25;
+const UNKNOWN: c_int = 999;
+const MOST_SLICES: u32 = 7;
+const MOST_LINKS: u32 = 18;
+
+static SESSIONS: AtomicU32 = AtomicU32::new(0);
+
+#[repr(C)]
+struct MemoryV2 {
+    version: u32,
+    total: u64,
+    reserved: u64,
+    free: u64,
+    used: u64,
+}
+
+#[repr(C)]
+struct PciInfo {
+    legacy_bus_id: [c_char; 16],
+    numbers: [u32; 5],
+    bus_id: [c_char; 32],
+}
+
+#[repr(C)]
+struct ProcessInfo {
+    pid: u32,
+    bytes: u64,
+    instances: [u32; 2],
+}
+
+/// A handle is one more than the unit's place in `units`.
+fn handle(unit: Option<Unit>, missing: c_int) -> Result<usize, c_int> {
+    let place = units()
+        .position(|other| Some(other) == unit)
+        .ok_or(missing)?;
+    self::unit(place + 1).map(|_| place + 1)
+}
+
+fn unit(handle: usize) -> Result<Unit, c_int> {
+    let unit = units()
+        .nth(handle.wrapping_sub(1))
+        .ok_or(INVALID_ARGUMENT)?;
+    if unit.gpu().lost {
+        Err(GPU_IS_LOST)
+    } else {
+        Ok(unit)
+    }
+}
+
+unsafe fn put<T>(place: *mut T, value: T) -> Answer {
+    // SAFETY: the caller's pointer is null or valid.
+    unsafe {
+        place
+            .as_mut()
+            .map(|place| *place = value)
+            .ok_or(INVALID_ARGUMENT)
+    }
+}
+
+unsafe fn put_text(place: *mut c_char, room: u32, text: &str) -> Answer {
+    if text.len() >= room as usize {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    // SAFETY: the text and its NUL fit.
+    unsafe { place.copy_from_nonoverlapping(format!("{text}\0").as_ptr().cast(), text.len() + 1) };
+    Ok(())
+}
+
+unsafe fn put_address(place: *mut PciInfo, index: usize) -> Answer {
+    let bus = index as u32 + 1;
+    // SAFETY: the caller's pointer is null or valid.
+    unsafe {
+        put(
+            place,
+            PciInfo {
+                legacy_bus_id: [0; 16],
+                numbers: [0, bus, 0, 0x20b0_10de, 0],
+                bus_id: [0; 32],
+            },
+        )?;
+        put_text(
+            (*place).legacy_bus_id.as_mut_ptr(),
+            16,
+            &format!("0000:{bus:02X}:00.0"),
+        )?;
+        put_text(
+            (*place).bus_id.as_mut_ptr(),
+            32,
+            &format!("00000000:{bus:02X}:00.0"),
+        )
+    }
+}
+
+unsafe fn put_processes(
+    processes: &[(u32, u64)],
+    count: *mut u32,
+    place: *mut ProcessInfo,
+) -> Answer {
+    // SAFETY: `place` has room for `*count` entries.
+    unsafe {
+        let room = *count.as_ref().ok_or(INVALID_ARGUMENT)?;
+        *count = processes.len() as u32;
+        if room < *count {
+            return Err(INSUFFICIENT_SIZE);
+        }
+        let mut entries = processes.iter().enumerate();
+        entries.try_for_each(|(at, &(pid, bytes))| {
+            put(
+                place.add(at),
+                ProcessInfo {
+                    pid,
+                    bytes,
+                    instances: [u32::MAX; 2],
+                },
+            )
+        })
+    }
+}
+
+fn start() -> c_int {
+    match MACHINE.fault {
+        Some(Fault::NotLoaded) => return DRIVER_NOT_LOADED,
+        Some(Fault::VersionMismatch) => return LIB_RM_VERSION_MISMATCH,
+        Some(Fault::Hang) => loop {
+            std::thread::park();
+        },
+        None => {}
+    }
+    usage::note(
+        "nvml-sessions",
+        std::fs::read_to_string("/proc/self/comm")
+            .unwrap_or_default()
+            .trim(),
+    );
+    SESSIONS.fetch_add(1, Ordering::SeqCst);
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInit_v2() -> c_int {
+    start()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInitWithFlags(_flags: u32) -> c_int {
+    start()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlErrorString(_code: c_int) -> *const c_char {
+    c"simulated error".as_ptr()
+}
+
+/// Each needs a session, and takes pointers that are null or valid.
+macro_rules! api {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            // SAFETY: as above.
+            let answer = || -> Answer { unsafe { $body } };
+            if SESSIONS.load(Ordering::SeqCst) == 0 { UNINITIALIZED } else { answer().err().unwrap_or(0) }
+        }
+    )*};
+}
+
+api! {
+    fn nvmlShutdown() {
+        SESSIONS.fetch_sub(1, Ordering::SeqCst);
+        Ok(())
+    }
+    fn nvmlSystemGetDriverVersion(text: *mut c_char, room: u32) { put_text(text, room, "580.00.00") }
+    fn nvmlDeviceGetCount_v2(count: *mut u32) { put(count, MACHINE.gpus.len() as u32) }
+    fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: *mut usize) {
+        put(device, handle(Some(Unit { index: index as usize, slice: None }), INVALID_ARGUMENT)?)
+    }
+    fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: *mut usize) {
+        put(device, handle(units().find(|unit| unit.uuid().as_bytes() == CStr::from_ptr(uuid).to_bytes()), NOT_FOUND)?)
+    }
+    fn nvmlDeviceGetIndex(device: usize, index: *mut u32) { put(index, unit(device)?.index as u32) }
+    fn nvmlDeviceGetMinorNumber(device: usize, minor: *mut u32) { put(minor, unit(device)?.gpu().minor) }
+    fn nvmlDeviceGetUUID(device: usize, text: *mut c_char, room: u32) { put_text(text, room, &unit(device)?.uuid()) }
+    fn nvmlDeviceGetName(device: usize, text: *mut c_char, room: u32) {
+        let unit = unit(device)?;
+        let profile = unit.mig().map_or(String::new(), |slice| format!(" MIG {}", slice.profile));
+        put_text(text, room, &format!("{}{profile}", unit.gpu().name))
+    }
+    fn nvmlDeviceGetPciInfo_v3(device: usize, info: *mut PciInfo) { put_address(info, unit(device)?.index) }
+    fn nvmlDeviceGetComputeMode(device: usize, mode: *mut u32) { put(mode, if unit(device)?.gpu().exclusive { 3 } else { 0 }) }
+    fn nvmlDeviceGetCpuAffinity(device: usize, words: u32, set: *mut u64) {
+        let cpus = &unit(device)?.gpu().cpus;
+        let word = |word| cpus.iter().filter(|&cpu| cpu / 64 == word).fold(0, |bits, cpu| bits | 1 << (cpu % 64));
+        (0..words as usize).try_for_each(|at| put(set.add(at), word(at)))
+    }
+    fn nvmlDeviceGetMemoryInfo(device: usize, memory: *mut [u64; 3]) {
+        let unit = unit(device)?;
+        let free = usage::free_bytes(unit);
+        put(memory, [unit.total_bytes(), free, unit.total_bytes() - free])
+    }
+    fn nvmlDeviceGetMemoryInfo_v2(device: usize, memory: *mut MemoryV2) {
+        let (unit, version) = (unit(device)?, size_of::<MemoryV2>() as u32 | 2 << 24);
+        if memory.as_ref().ok_or(INVALID_ARGUMENT)?.version != version {
+            return Err(ARGUMENT_VERSION_MISMATCH);
+        }
+        let reserved = if unit.slice.is_some() { 0 } else { unit.gpu().reserved_mib * MIB };
+        let (total, free) = (unit.total_bytes(), usage::free_bytes(unit));
+        put(memory, MemoryV2 { version, total, reserved, free, used: total - reserved - free })
+    }
+    fn nvmlDeviceGetNvLinkState(device: usize, link: u32, active: *mut u32) {
+        match &unit(device)?.gpu().links {
+            links if links.is_empty() => Err(NOT_SUPPORTED),
+            _ if link >= MOST_LINKS => Err(INVALID_ARGUMENT),
+            links => put(active, u32::from((link as usize) < links.len())),
+        }
+    }
+    fn nvmlDeviceGetNvLinkRemotePciInfo_v2(device: usize, link: u32, info: *mut PciInfo) {
+        put_address(info, *unit(device)?.gpu().links.get(link as usize).ok_or(NOT_SUPPORTED)?)
+    }
+    fn nvmlDeviceGetMigMode(device: usize, current: *mut u32, pending: *mut u32) {
+        unit(device)?.gpu().slices.as_ref().ok_or(NOT_SUPPORTED)?;
+        put(current, 1).and(put(pending, 1))
+    }
+    fn nvmlDeviceGetMaxMigDeviceCount(device: usize, count: *mut u32) {
+        put(count, if unit(device)?.gpu().slices.is_some() { MOST_SLICES } else { 0 })
+    }
+    fn nvmlDeviceGetMigDeviceHandleByIndex(device: usize, index: u32, slice: *mut usize) {
+        let missing = if index < MOST_SLICES { NOT_FOUND } else { INVALID_ARGUMENT };
+        put(slice, handle(Some(Unit { slice: Some(index as usize), ..unit(device)? }), missing)?)
+    }
+    fn nvmlDeviceGetGpuInstanceId(device: usize, id: *mut u32) { put(id, unit(device)?.mig().ok_or(NOT_SUPPORTED)?.gi) }
+    fn nvmlDeviceGetComputeInstanceId(device: usize, id: *mut u32) { put(id, unit(device)?.mig().ok_or(NOT_SUPPORTED)?.ci) }
+    fn nvmlDeviceGetComputeRunningProcesses_v3(device: usize, count: *mut u32, processes: *mut ProcessInfo) {
+        // A test makes this file to have a running driver fail.
+        if usage::folder().join("failing").exists() {
+            return Err(UNKNOWN);
+        }
+
+        put_processes(&usage::processes(unit(device)?), count, processes)
+    }
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(device: usize, count: *mut u32, processes: *mut ProcessInfo) {
+        unit(device).and(put_processes(&[], count, processes))
+    }
+}

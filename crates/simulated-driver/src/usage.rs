@@ -1,0 +1,131 @@
+//! What each process holds, shared by both libraries through the folder `state` beside the
+//! description. A process's file counts while that process keeps it locked.
+
+use std::ffi::c_void;
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::PathBuf;
+
+use crate::machine::{Unit, description_path};
+
+pub fn folder() -> PathBuf {
+    description_path()
+        .expect("SIMULATED_GPUS")
+        .with_file_name("state")
+}
+
+/// Adds a line to a file that any user can write.
+pub fn note(name: &str, line: &str) {
+    if let Ok(mut file) = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(folder().join(name))
+    {
+        let _ = file.set_permissions(fs::Permissions::from_mode(0o666));
+        let _ = file.write_all(format!("{line}\n").as_bytes());
+    }
+}
+
+/// While the result is open, no other process takes memory.
+pub fn exclusively() -> File {
+    let folder = File::open(folder()).expect("state folder");
+    // SAFETY: the folder is open.
+    unsafe { libc::flock(folder.as_raw_fd(), libc::LOCK_EX) };
+    folder
+}
+
+/// This process's figure for one card or slice.
+pub struct Published(*mut u64);
+
+// SAFETY: it points into a mapping that is never undone.
+unsafe impl Send for Published {}
+
+impl Published {
+    /// The mapping holds the lock. Like a real driver's memory, it goes at exec and not to a child.
+    pub fn new(unit: Unit) -> Self {
+        let path = folder().join(format!("{} {}", unit.uuid(), std::process::id()));
+        let _ = fs::remove_file(&path);
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create_new(true)
+            .open(path)
+            .expect("state folder");
+        file.set_permissions(fs::Permissions::from_mode(0o644))
+            .unwrap();
+        file.set_len(8).unwrap();
+        // SAFETY: the file is open and has 8 bytes.
+        unsafe {
+            libc::flock(file.as_raw_fd(), libc::LOCK_EX);
+            let at: *mut c_void = libc::mmap(
+                std::ptr::null_mut(),
+                8,
+                libc::PROT_WRITE,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            );
+            libc::madvise(at, 8, libc::MADV_DONTFORK);
+            Self(at.cast())
+        }
+    }
+
+    pub fn set(&self, bytes: u64) {
+        // SAFETY: the mapping has 8 bytes.
+        unsafe { self.0.write_volatile(bytes) }
+    }
+}
+
+/// The live processes on a card or slice, with their bytes.
+pub fn processes(unit: Unit) -> Vec<(u32, u64)> {
+    let prefix = format!("{} ", unit.uuid());
+    let read = |entry: fs::DirEntry| {
+        let pid = entry
+            .file_name()
+            .to_str()?
+            .strip_prefix(&prefix)?
+            .parse()
+            .ok()?;
+        let file = File::open(entry.path()).ok()?;
+        let mut bytes = [0; 8];
+        file.read_exact_at(&mut bytes, 0).ok()?;
+        // SAFETY: the file is open.
+        if unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_SH | libc::LOCK_NB) } == 0 {
+            let _ = is_ending(pid).then(|| fs::remove_file(entry.path()));
+            return None;
+        }
+        Some((pid, u64::from_ne_bytes(bytes)))
+    };
+    fs::read_dir(folder())
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect()
+}
+
+/// The kernel drops a dying process's locks one by one, and sets this flag before any of them.
+pub fn is_ending(pid: u32) -> bool {
+    const PF_EXITING: u64 = 4;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let flags = stat
+        .rsplit(')')
+        .next()
+        .and_then(|rest| rest.split(' ').nth(7)?.parse::<u64>().ok());
+    flags.is_none_or(|flags| flags & PF_EXITING != 0)
+}
+
+pub fn used_bytes(unit: Unit) -> u64 {
+    processes(unit).iter().map(|(_, bytes)| bytes).sum()
+}
+
+pub fn free_bytes(unit: Unit) -> u64 {
+    let reserved = if unit.slice.is_some() {
+        0
+    } else {
+        unit.gpu().reserved_mib << 20
+    };
+    (unit.total_bytes() - reserved).saturating_sub(used_bytes(unit))
+}

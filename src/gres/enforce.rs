@@ -1,0 +1,92 @@
+//! Starts enforcement for a step: root's record for the watchdog, and the guard in the job.
+
+use std::sync::{Mutex, PoisonError};
+
+use gpu_mem_ledger::{Terms, VARIABLE};
+use gpu_mem_model::cards::CardTable;
+use gpu_mem_model::preload;
+use gpu_mem_node::records::{Membership, NodeFolder, Share};
+
+use crate::slurm::conf;
+use crate::slurm::edge::guard;
+use crate::slurm::env::Environment;
+use crate::slurm::step::Step;
+
+/// With the pid that holds it, as slurmstepd's forks run exit handlers too.
+static MEMBERSHIP: Mutex<Option<(u32, Membership)>> = Mutex::new(None);
+
+/// `step_mib` is 0 for a step with no share, which only loses any guard that it inherited.
+pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step_mib: u64) {
+    let variable = VARIABLE.to_string_lossy();
+    env.unset(&variable);
+    let mut library = None;
+    if let Some(table) = table.filter(|_| step.job_mib > 0) {
+        let card = step
+            .job_card
+            .and_then(|card| table.cards.get(card)?.uuid.clone());
+        let ledger = record(Share {
+            job: step.job,
+            user: step.user,
+            mib: step.job_mib,
+            card: card.clone(),
+            peak_notice: table.site.peak_notice,
+            peak_in_admin_comment: table.site.peak_in_admin_comment,
+        });
+        if step_mib > 0 && table.site.guard {
+            let (job_mib, step) = (step.job_mib, step.step.into());
+            env.set(
+                &variable,
+                &Terms {
+                    job_mib,
+                    step_mib,
+                    step,
+                    card: card.as_deref(),
+                    ledger: &ledger,
+                }
+                .to_string(),
+            );
+            library = table.site.guard_path.as_deref();
+        }
+    }
+    match preload::with_guard(env.get("LD_PRELOAD").as_deref(), library) {
+        Some(libraries) if libraries.is_empty() => env.unset("LD_PRELOAD"),
+        Some(libraries) => env.set("LD_PRELOAD", &libraries),
+        None => {}
+    }
+}
+
+/// Returns the ledger's path. Without one, the guard holds each process to the share alone.
+fn record(share: Share) -> String {
+    let membership = match NodeFolder::new(&conf::node_name().unwrap_or_default()).join(&share) {
+        Ok(membership) => membership,
+        Err(error) => {
+            log::error!(
+                "cannot record job {}'s share under /run, so the watchdog will not see it: {error}",
+                share.job
+            );
+            return String::new();
+        }
+    };
+    let ledger = membership.job.ledger().to_string_lossy().into_owned();
+    *MEMBERSHIP.lock().unwrap_or_else(PoisonError::into_inner) =
+        Some((std::process::id(), membership));
+    // SAFETY: the handler outlives the process, as the plugin is never unloaded. As a subreaper,
+    // slurmstepd stays the ancestor of a process that daemonises, which is how the watchdog
+    // knows its job. No GRES hook runs at a step's end.
+    unsafe {
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+        libc::atexit(leave);
+    }
+    ledger
+}
+
+extern "C" fn leave() {
+    guard("exit", (), || {
+        let held = MEMBERSHIP
+            .try_lock()
+            .ok()
+            .and_then(|mut held| held.take_if(|(pid, _)| *pid == std::process::id()));
+        // If this fails, the watchdog or the next config load sweeps up.
+        let _ = held.map(|(_, membership)| membership.leave());
+    });
+}

@@ -1,0 +1,70 @@
+//! Describes a machine to the simulated driver.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::setup::required_variable;
+
+/// A file that the Makefile has built, by its path under `build/`.
+pub fn built(path: &str) -> PathBuf {
+    PathBuf::from(required_variable("GPU_MEM_BUILD_DIR")).with_file_name(path)
+}
+
+/// A whole card.
+pub fn card(name: &str, minor: u32, mib: u64) -> Value {
+    json!({ "name": name, "minor": minor, "memory_mib": mib })
+}
+
+/// An A100 that is cut into equal slices.
+pub fn sliced_card(minor: u32, slices: u32, profile: &str, mib: u64) -> Value {
+    let slices: Vec<_> = (1..=slices)
+        .map(|gi| json!({ "profile": profile, "memory_mib": mib, "gi": gi }))
+        .collect();
+    with(
+        card("NVIDIA A100-SXM4-40GB", minor, 40960),
+        "slices",
+        json!(slices),
+    )
+}
+
+pub fn with(mut object: Value, key: &str, value: Value) -> Value {
+    object[key] = value;
+    object
+}
+
+pub fn machine(gpus: impl IntoIterator<Item = Value>) -> Value {
+    json!({ "gpus": Vec::from_iter(gpus) })
+}
+
+/// Equal cards whose minor numbers follow their indexes.
+pub fn equal_cards(count: u32, mib: u64) -> Value {
+    machine((0..count).map(|minor| card("NVIDIA L4", minor, mib)))
+}
+
+/// What the kernel module would list in mig-minors, for each slice: its name and number.
+pub(crate) fn capabilities(machine: &Value) -> Vec<(String, u64)> {
+    let mut capabilities = Vec::new();
+    for gpu in machine["gpus"].as_array().into_iter().flatten() {
+        for slice in gpu["slices"].as_array().into_iter().flatten() {
+            let [minor, gi, ci] = [&gpu["minor"], &slice["gi"], &slice["ci"]]
+                .map(|number| number.as_u64().unwrap_or(0));
+            let first = minor * 135 + gi * 9 + 3;
+            capabilities.push((format!("gpu{minor}/gi{gi}/access"), first));
+            capabilities.push((format!("gpu{minor}/gi{gi}/ci{ci}/access"), first + 1 + ci));
+        }
+    }
+    capabilities
+}
+
+/// The cards behind `cuda-client uuids`, as NVML's index, with `.N` for the Nth slice.
+pub fn cards_named(uuids: &str) -> String {
+    let name = |uuid: &str| match [0, 2]
+        .map(|at| u8::from_str_radix(uuid.get(at..at + 2).unwrap_or("?"), 16))
+    {
+        [Ok(index), Ok(0)] => index.to_string(),
+        [Ok(index), Ok(slice)] => format!("{index}.{slice}"),
+        _ => panic!("CUDA found no GPU: {uuids}"),
+    };
+    uuids.split(',').map(name).collect::<Vec<_>>().join(",")
+}

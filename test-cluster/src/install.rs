@@ -1,0 +1,104 @@
+//! Puts the product, and the machine that a setup describes, into a sandbox.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::driver::{built, capabilities};
+use crate::sandbox::Sandbox;
+use crate::setup::required_variable;
+use crate::{ROOT, Setup};
+
+/// What is not built is left out, so that an installed package can stand in for it.
+pub(crate) fn product(sandbox: &Sandbox) {
+    let for_slurm = |name: &str| PathBuf::from(required_variable("GPU_MEM_BUILD_DIR")).join(name);
+    let plugins = ["gres", "job_submit", "cli_filter", "spank"]
+        .map(|kind| for_slurm(&format!("{kind}_gpu_mem.so")));
+    let libraries = [
+        for_slurm("gres_gpu.so"),
+        for_slurm("libgpu_mem_query.so"),
+        built("common/libgpu_mem_guard.so"),
+    ];
+    for (folder, files) in [
+        ("plugins", &plugins[..]),
+        ("lib/slurm-gpu-mem", &libraries),
+        ("bin", &[built("common/sgpumem"), built("test/cuda-client")]),
+        (
+            "driver",
+            &[built("test/libnvidia-ml.so.1"), built("test/libcuda.so.1")],
+        ),
+    ] {
+        let folder = sandbox.outside(&format!("{ROOT}/{folder}"));
+        fs::create_dir_all(&folder).unwrap();
+        for file in files.iter().filter(|file| file.exists()) {
+            // Another test's fork could inherit a file that we have open for writing, which
+            // could then not be run.
+            assert!(
+                std::process::Command::new("install")
+                    .arg(file)
+                    .arg(&folder)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        }
+    }
+    let state = sandbox.outside(&format!("{ROOT}/driver/state"));
+    fs::create_dir(&state).unwrap();
+    fs::set_permissions(state, fs::Permissions::from_mode(0o777)).unwrap();
+}
+
+/// A real driver on the host is hidden behind a simulated one that says it is not loaded.
+fn host_has_driver() -> bool {
+    Path::new("/proc/driver/nvidia").exists()
+}
+
+/// The variables that every process of the cluster gets.
+pub(crate) fn environment(setup: &Setup) -> Vec<(&'static str, String)> {
+    let mut variables = Vec::new();
+    if setup.driver.is_some() || host_has_driver() {
+        variables.push(("LD_LIBRARY_PATH", format!("{ROOT}/driver")));
+    }
+    variables.extend(
+        setup
+            .driver
+            .iter()
+            .map(|_| ("SIMULATED_GPUS", format!("{ROOT}/driver/gpus.json"))),
+    );
+    variables.extend(setup.topology.map(|(sockets, cores, threads)| {
+        (
+            "HWLOC_SYNTHETIC",
+            format!("package:{sockets} core:{cores} pu:{threads}"),
+        )
+    }));
+    variables
+}
+
+/// Writes the driver's description, and returns a script that makes the kernel's files for it.
+pub(crate) fn machine(sandbox: &Sandbox, setup: &Setup) -> String {
+    let mut script = "set -e; rm -rf /dev/nvidia* /proc/driver/*\n".to_owned();
+    let mut devices = setup.devices.clone();
+    if let Some(machine) = &setup.driver {
+        sandbox.write(&format!("{ROOT}/driver/gpus.json"), machine.to_string());
+        script += "mkdir /proc/driver/nvidia /proc/driver/nvidia-caps /dev/nvidia-caps\n";
+        for (name, minor) in capabilities(machine) {
+            script += &format!("echo {name} {minor} >>/proc/driver/nvidia-caps/mig-minors\n");
+            devices.push(format!("/dev/nvidia-caps/nvidia-cap{minor} c 240 {minor}"));
+        }
+    }
+    for device in devices {
+        script += &format!(
+            "[ -e {} ] || mknod -m 666 {device}\n",
+            device.split(' ').next().unwrap()
+        );
+    }
+    if let Some((sockets, cores, threads)) = setup.topology {
+        let (per_socket, last) = (cores * threads, sockets * cores * threads - 1);
+        script += &format!(
+            "mount -t tmpfs tmpfs /sys/devices/system/cpu; cd /sys/devices/system/cpu; echo 0-{last} | tee online >possible
+             mkdir -p cpu{{0..{last}}}/topology
+             for cpu in {{0..{last}}}; do echo $((cpu / {per_socket})) >cpu$cpu/topology/physical_package_id; done\n"
+        );
+    }
+    script + &setup.kernel_files
+}

@@ -1,0 +1,92 @@
+# The demo, tests, benchmarks and lints. docs/testing.md says what each needs.
+
+SLURM ?= 22.05
+SLURMS ?= 22.05 24.11 26.05
+# The test cluster needs root; everything else is done as the caller.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env
+CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
+TEST_PROGRAMS := build/test/cuda-client build/test/check-discovery
+SIMULATED := build/test/libnvidia-ml.so.1 build/test/libcuda.so.1
+PYTHON_ENV := build/python
+
+.PHONY: demo test bench test-valgrind test-tools test-matrix test-compose test-packages test-driver \
+	test-gpu gpu-kit cluster cluster-down abi-check lint
+
+test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
+
+build/test/driver.a: $(call sources,crates/simulated-driver)
+	cargo build --locked --release --package simulated-driver
+	install -D -m 644 $(RELEASE)/libsimulated_driver.a $@
+
+$(SIMULATED): build/test/driver.a
+	echo '{ global: $(if $(findstring cuda,$@),cu,nvml)[A-Z]*; local: *; };' >$@.map
+	$(CC) -shared -o $@ -Wl,--version-script=$@.map,--gc-sections,--strip-debug,-Bsymbolic \
+		-Wl,-soname,$(@F),-z,nodelete,-u,cuInit $< -ldl -lm -pthread
+
+$(TEST_PROGRAMS) &: $(SHARED_SOURCES) $(call sources,test-gpu/src)
+	cargo build --locked --release --package test-gpu
+	install -D -t build/test $(addprefix $(RELEASE)/,$(notdir $(TEST_PROGRAMS)))
+
+# These start make again, as Slurm's version is known only once it is installed.
+demo test bench test-valgrind:
+	scripts/install-deps build cluster $(if $(filter test-valgrind,$@),valgrind)
+	$(MAKE) run-$@
+
+run-demo run-bench: run-%: test-tools
+	cargo build --locked --package test-cluster --bin $*
+	$(AS_ROOT) $(CLUSTER_ENV) $(CARGO_TARGET_DIR)/debug/$* $(BENCH)
+
+# TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
+# so several run at once.
+run-test: test-tools
+	cargo test --locked --package gpu-mem-model --package sgpumem
+	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
+	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
+
+run-test-valgrind: test-tools
+	tests=$$(scripts/test-binary valgrind) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --nocapture
+
+test-matrix:
+	scripts/install-deps build docker
+	test-cluster/docker/matrix $(SLURMS)
+
+test-compose cluster:
+	scripts/install-deps build docker
+	test-cluster/docker/cluster $(if $(filter cluster,$@),up,test) $(SLURM)
+
+cluster-down:
+	test-cluster/docker/cluster down
+
+test-packages:
+	scripts/install-deps build docker deb rpm
+	packaging/test $(SLURM) $(FROM_GIT)
+
+abi-check:
+	abi-check/run $(or $(SLURM_SOURCE),$(error Set SLURM_SOURCE to a Slurm source tree))
+
+$(PYTHON_ENV)/ready: crates/simulated-driver/tests/requirements.txt
+	scripts/install-deps python
+	python3 -m venv $(PYTHON_ENV)
+	$(PYTHON_ENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+test-driver: $(PYTHON_ENV)/ready $(SIMULATED) gpu-kit
+	$(PYTHON_ENV)/bin/python -B crates/simulated-driver/tests/test_with_nvidias_clients.py
+
+gpu-kit: $(TEST_PROGRAMS) build/common/sgpumem build/common/libgpu_mem_guard.so
+	install -D -t build/gpu-kit/bin $(TEST_PROGRAMS) build/common/sgpumem
+	install -D -t build/gpu-kit/lib/slurm-gpu-mem build/common/libgpu_mem_guard.so
+	install -t build/gpu-kit test-gpu/run test-gpu/frameworks.py
+
+# A machine with no Rust runs the kit that was copied to it.
+test-gpu: $(if $(shell command -v cargo),gpu-kit)
+	build/gpu-kit/run build/gpu-kit
+
+lint: $(PYTHON_ENV)/ready
+	scripts/install-deps build lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	git grep -lE '^#!/bin/(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
+	$(PYTHON_ENV)/bin/ruff check --no-cache .
+	$(PYTHON_ENV)/bin/ruff format --no-cache --check .
+	$(PYTHON_ENV)/bin/mypy --strict --cache-dir=build/mypy test-gpu/frameworks.py

@@ -1,0 +1,318 @@
+//! The guard in jobs, the watchdog on the node, and the line about peak use.
+
+use serde_json::json;
+use test_cluster::driver::{equal_cards, with};
+use test_cluster::{Cluster, Hosts, Job, ROOT, Setup};
+
+/// A background process that holds memory for as long as its job.
+pub fn holding(words: &str) -> String {
+    format!(
+        "cuda-client {words} hold >$SLURM_JOB_ID.held & until [ -s $SLURM_JOB_ID.held ]; do sleep 0.05; done"
+    )
+}
+
+/// Cards of 8 GiB, on which a context takes 100 MiB.
+pub fn setup(nodes: u32) -> Setup {
+    Setup::equal(nodes, 2, 8192)
+        .driver(with(equal_cards(2, 8192), "context_mib", json!(100)))
+        .spank()
+}
+
+fn watched(setup: Setup) -> Cluster {
+    let cluster = setup.start();
+    cluster.start_watchdog("n1");
+    cluster
+}
+
+#[track_caller]
+fn is_ended_with(job: &Job<Cluster>, reason: &str) {
+    job.reaches("CANCELLED");
+    assert!(job.output().contains(reason), "{}", job.output());
+}
+
+#[test]
+fn a_job_sees_its_share_and_is_refused_past_it() {
+    let cluster = setup(1).start();
+    let ran = cluster.user("LD_PRELOAD=libm.so.6 srun --gres=gpu_mem:1G sh -c 'echo ${LD_PRELOAD##*/}; cuda-client alloc:900 alloc:100 sizes sizes:1'");
+    assert!(
+        ran.stderr
+            .contains("this job's share is 1024 MiB, of which it uses 1000"),
+        "{ran:?}"
+    );
+    let expected = "libgpu_mem_guard.so:libm.so.6\nok\noom\n24/1024 1024 24/1024 24/1024\n24/1024 1024 8192/8192 8192/8192";
+    assert_eq!(ran.ok(), expected);
+}
+
+#[test]
+fn one_limit_covers_the_script_and_its_steps() {
+    let cluster = setup(1).start();
+    let script = format!(
+        "{}\nsrun cuda-client alloc:850 alloc:848 2>/dev/null\nsrun --gres=gpu_mem:500 cuda-client alloc:402 alloc:400 2>/dev/null",
+        holding("alloc:1000")
+    );
+    assert_eq!(
+        cluster
+            .submit_script("--gres=gpu_mem:2G", &script)
+            .runs()
+            .output(),
+        "oom\nok\noom\nok"
+    );
+
+    // With no script on the node, only Slurm's own record tells a step its job's share.
+    let step = "srun --overlap --gres=gpu_mem:800 cuda-client";
+    let script = format!(
+        "{step} alloc:600 hold >first & until [ -s first ]; do sleep 0.05; done; {step} alloc:226 alloc:224; kill $!"
+    );
+    assert_eq!(
+        cluster
+            .user(&format!("salloc -Q --gres=gpu_mem:1G bash -c '{script}'"))
+            .stdout,
+        "oom\nok"
+    );
+}
+
+#[test]
+fn a_job_with_no_share_gets_no_guard_even_from_inside_one() {
+    let cluster = setup(1).start();
+    let show = "'echo ${LD_PRELOAD-unset} ${SLURM_GPU_MEM_GUARD-unset}'";
+    let script = format!(
+        "srun --gres=none sh -c {show}; LD_PRELOAD=$LD_PRELOAD:libm.so.6 sbatch -QW -o inner --gres=gpu:1 --wrap={show}; cat inner"
+    );
+    assert_eq!(
+        cluster
+            .submit_script("--gres=gpu_mem:1G", &script)
+            .runs()
+            .output(),
+        "unset unset\nlibm.so.6 unset"
+    );
+}
+
+#[test]
+fn every_way_past_the_guard_ends_that_job_and_no_other() {
+    let cluster = watched(setup(1));
+    let neighbour = cluster.submit_script("--gres=gpu_mem:500", &holding("alloc:400"));
+    neighbour.runs();
+    let greedy = "cuda-client alloc:700 hold";
+    let tricks = [
+        format!("env -u LD_PRELOAD {greedy}"),
+        format!("SLURM_GPU_MEM_GUARD=9999,9999,0,,/ SLURM_GPU_MEM_ON_NODE=9999 SLURM_JOB_ID={} {greedy}", neighbour.id),
+        format!("(env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES=1 setsid {ROOT}/bin/{greedy} &) </dev/null &>/dev/null"),
+        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*,}; cuda-client alloc:400 hold & cuda-client alloc:400 hold".to_owned(),
+        "cuda-client bypass alloc:700 hold".to_owned(),
+    ];
+    let jobs: Vec<_> = tricks
+        .iter()
+        .map(|trick| cluster.submit_script("--gres=gpu_mem:500", &format!("{trick}\nsleep 600")))
+        .collect();
+    let elsewhere = cluster.submit_script(
+        "--gres=gpu_mem:500",
+        "CUDA_VISIBLE_DEVICES=1 cuda-client alloc:200 hold; sleep 600",
+    );
+    for job in &jobs {
+        is_ended_with(job, "MiB of GPU memory, and its share is 500 MiB");
+        assert!(
+            cluster
+                .log("watch-n1")
+                .contains(&format!("job {} is being ended", job.id))
+        );
+    }
+    is_ended_with(&elsewhere, "on a GPU that is not its own");
+    cluster.wait_for("ps -o args= -C cuda-client | xargs | grep -x 'cuda-client alloc:400 hold'");
+    neighbour.finish();
+}
+
+#[test]
+fn srun_is_told_why_and_only_the_guilty_task_of_an_array_is_ended() {
+    let cluster = watched(setup(1));
+    cluster
+        .user("srun --gres=gpu_mem:500 cuda-client bypass alloc:700 hold")
+        .refused("it uses 800 MiB of GPU memory");
+    // The last task has the id of the whole array.
+    let wrap = "cuda-client bypass alloc:$((SLURM_ARRAY_TASK_ID * 300)) hold; sleep 600";
+    let array = cluster
+        .user(&format!(
+            "sbatch --parsable -a 1-2 --gres=gpu_mem:500 --wrap='{wrap}'"
+        ))
+        .ok();
+    cluster.wait_for(&format!(
+        "squeue -h -t all -j {array} -o '%K %T' | sort | xargs | grep -x '1 RUNNING 2 CANCELLED'"
+    ));
+}
+
+#[test]
+fn a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is() {
+    let cluster = watched(setup(1).constrain_devices());
+    let job = cluster.submit("--gres=gpu_mem:500");
+    let adopt = format!(
+        "echo $BASHPID >{ROOT}/cgroup/freezer/slurm*/uid_*/job_{}/step_batch/cgroup.procs",
+        job.runs().id
+    );
+    cluster
+        .admin(&format!(
+            "({adopt}; CUDA_VISIBLE_DEVICES=1 exec cuda-client alloc:700 hold) &>/dev/null &"
+        ))
+        .ok();
+    is_ended_with(&job, "it uses 800 MiB");
+}
+
+#[test]
+fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers() {
+    let cluster = watched(setup(1).site(&format!("MetricsFile={ROOT}/work/gpu.prom")));
+    let at_its_limit = cluster.submit_script("--gres=gpu_mem:1G", &holding("alloc:924"));
+    let whole = cluster.submit_script("--gres=gpu:1", &holding("alloc:8000"));
+    assert_eq!([at_its_limit.card(), whole.card()], ["0", "1"]);
+    let stranger = cluster.user(&format!("SLURM_JOB_ID={} CUDA_VISIBLE_DEVICES=1 cuda-client alloc:3000 hold &>/dev/null & echo $!", at_its_limit.id)).ok();
+    let logged = |words: &str| {
+        cluster.wait_with(
+            "watch-n1",
+            &format!("grep '{words}' {ROOT}/log/watch-n1.stderr"),
+        )
+    };
+    logged(&format!("process {stranger} is outside Slurm"));
+    cluster
+        .admin("SLURMD_NODENAME=n1 sgpumem watch")
+        .refused("running already");
+    cluster.user("sgpumem watch").refused("as root");
+
+    cluster.signal("watch-n1", "KILL");
+    let greedy = cluster.submit_script("--gres=gpu_mem:500", &holding("bypass alloc:700"));
+    greedy.runs();
+    cluster
+        .admin(&format!("touch {ROOT}/driver/state/failing"))
+        .ok();
+    cluster.start_watchdog("n1");
+    logged("NVML failed to list the processes of GPU 0");
+    cluster
+        .admin(&format!("rm {ROOT}/driver/state/failing"))
+        .ok();
+    is_ended_with(&greedy, "it uses 800 MiB");
+
+    let card = "{gpu=\"0\",uuid=\"GPU-00000000-0000-0000-0000-000000000000\"}";
+    for sample in [
+        "jobs_stopped_total 1".to_owned(),
+        format!("card_size_bytes{card} {}", 8192u64 << 20),
+        format!("card_allocated_bytes{card} {}", 1024 << 20),
+        format!("card_used_bytes{card} {}", 4124u64 << 20),
+        format!(
+            "job_used_bytes{{job_id=\"{}\",uid=\"2\"}} {}",
+            at_its_limit.id,
+            1024 << 20
+        ),
+    ] {
+        cluster.wait_for(&format!("grep -Fx 'slurm_gpu_mem_{sample}' gpu.prom"));
+    }
+    cluster.admin(&format!("kill -0 {stranger}")).ok();
+    at_its_limit.finish();
+    whole.finish();
+}
+
+#[test]
+fn a_ledger_is_its_users_alone_and_nothing_is_left_after_any_end() {
+    let cluster = watched(setup(1));
+    let leftovers = "ls /run/slurm-gpu-mem/n1 | grep -c '^[0-9]' | grep -x 0";
+    let job = cluster.submit_script("--gres=gpu_mem:1G", "echo $PPID");
+    let ledger = format!("/run/slurm-gpu-mem/n1/{}/ledger", job.runs().id);
+    assert_eq!(
+        cluster.admin(&format!("stat -c '%U %a' {ledger}")).ok(),
+        "bin 600"
+    );
+    let as_other = "setpriv --reuid=daemon --regid=daemon --clear-groups";
+    for attempt in [
+        format!("cat {ledger}"),
+        format!("truncate -s 0 {ledger}"),
+        "ls /run/slurm-gpu-mem/n1".to_owned(),
+    ] {
+        cluster
+            .admin(&format!("{as_other} {attempt}"))
+            .refused("Permission denied");
+    }
+    for attempt in [
+        format!("ln -sf /etc/passwd {ledger}"),
+        format!("cat {}", ledger.replace("ledger", "share")),
+    ] {
+        cluster.user(&attempt).refused("Permission denied");
+    }
+    cluster
+        .admin(&format!(
+            "kill -KILL {}; touch {}.finish",
+            job.output(),
+            job.id
+        ))
+        .ok();
+    cluster.wait_for(leftovers);
+
+    // These need no watchdog.
+    cluster.stop("watch-n1");
+    cluster.submit("--gres=gpu_mem:1G").finish();
+    cluster.user("srun --gres=gpu_mem:1G sh -c 'kill -KILL $$'");
+    let cancelled = cluster.submit("--gres=gpu_mem:1G");
+    cancelled.runs().cancel();
+    cluster.wait_for(leftovers);
+}
+
+#[test]
+fn a_job_is_told_its_peak_once() {
+    let cluster = setup(2).start();
+    let job = cluster.submit_script(
+        "--gres=gpu_mem:4G",
+        "srun cuda-client alloc:900 free alloc:100 >/dev/null",
+    );
+    job.finish();
+    let line = "gpu_mem: peak GPU memory use was 1000 MiB of the 4096 MiB requested; --gres=gpu_mem:1100M would do";
+    assert!(
+        job.output().ends_with(line) && job.output().lines().count() == 1,
+        "{}",
+        job.output()
+    );
+    let said = cluster.user("srun -N2 -n4 --gres=gpu_mem:1G true").stderr;
+    assert_eq!(
+        said.matches("peak GPU memory use was 0 MiB of the 1024 MiB")
+            .count(),
+        1,
+        "{said}"
+    );
+    assert!(
+        !cluster
+            .user("srun --gres=gpu:1 true")
+            .stderr
+            .contains("peak")
+    );
+
+    cluster.edit(|setup| setup.site("peaknotice=No # a site's choice\r"));
+    cluster.reconfigure();
+    cluster.wait_for("srun --gres=gpu_mem:1G true 2>&1 | grep -c peak | grep -x 0");
+}
+
+#[test]
+fn usage_shows_running_and_finished_jobs() {
+    let cluster = setup(2).site("PeakInAdminComment=yes").start();
+    let job = cluster.submit_script(
+        "-N2 --gres=gpu_mem:4G",
+        &format!(
+            "cuda-client alloc:1900 >/dev/null; {}",
+            holding("alloc:400")
+        ),
+    );
+    let (id, rows) = (&job.runs().id, "| tail -n +2 | tr -s ' '");
+    let expected = format!("{id} n1 4096 500 2000 gpu_mem:2200M\n{id} n2 4096 0 0 -");
+    assert_eq!(
+        cluster.user(&format!("sgpumem usage {rows}")).ok(),
+        expected
+    );
+    cluster
+        .admin(&format!("scontrol update job={id} AdminComment=site-text"))
+        .ok();
+    job.finish();
+    assert_eq!(
+        cluster.user(&format!("sgpumem usage {id} {rows}")).ok(),
+        format!("{id} - 4096 - 2000 gpu_mem:2200M")
+    );
+    cluster
+        .admin(&format!(
+            "scontrol show job {id} | grep 'AdminComment=site-text.gpu_mem_peak=2000'"
+        ))
+        .ok();
+    cluster
+        .user("sgpumem usage 999")
+        .refused("no share for job 999");
+}

@@ -1,0 +1,106 @@
+//! Compares our discovery with `nvidia-smi`, and checks that the environment we compute for
+//! each card or slice makes CUDA choose the one with that UUID. Needs no Slurm.
+
+use std::env;
+use std::process::Command;
+
+use gpu_mem_model::cards::Vendors;
+use gpu_mem_model::environment::{Selection, for_cuda};
+use gpu_mem_model::plan::{Configured, Plan};
+use gpu_mem_model::site::Site;
+
+fn output(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+fn main() {
+    let site = Site::default();
+    let found = gpu_mem_nvml::discover(site.driver_timeout)
+        .unwrap()
+        .expect("there is no NVIDIA driver");
+    let listed = output(Command::new("nvidia-smi").arg("-L"));
+    let queried = output(Command::new("nvidia-smi").args([
+        "--query-gpu=index,uuid,name,memory.total",
+        "--format=csv,noheader,nounits",
+    ]));
+    let queried: Vec<_> = queried
+        .lines()
+        .map(|line| line.to_lowercase().replace(", ", ",").replace(' ', "_"))
+        .collect();
+    for device in &found.0 {
+        let line = format!(
+            "{},{},{},{}",
+            device.index,
+            device.uuid.to_lowercase(),
+            device.model,
+            device.total_mib
+        );
+        assert!(
+            listed.contains(&device.uuid),
+            "nvidia-smi does not list {device:?}"
+        );
+        assert!(
+            device.profile.is_some() || queried.contains(&line),
+            "we have {line}, and nvidia-smi {queried:?}"
+        );
+        assert!(
+            device
+                .files
+                .iter()
+                .all(|file| std::path::Path::new(file).exists()),
+            "{:?} are not all there",
+            device.files
+        );
+    }
+    let slices = found
+        .0
+        .iter()
+        .filter(|device| device.profile.is_some())
+        .count();
+    assert_eq!(
+        slices,
+        listed.matches("UUID: MIG-").count(),
+        "MIG slices are missing"
+    );
+    assert!(
+        slices > 0 || found.0.len() == queried.len(),
+        "cards are missing"
+    );
+    println!("ok: discovery agrees with nvidia-smi: {}", found.summary());
+
+    let gpus: Vec<_> = found
+        .0
+        .iter()
+        .map(|device| Configured {
+            real_paths: device.files.clone(),
+            ..Configured::default()
+        })
+        .collect();
+    for use_uuids in [false, true] {
+        let vendors = Vendors {
+            nvidia: true,
+            ..Vendors::default()
+        };
+        let table = Plan::new(&gpus, Some(&found))
+            .unwrap()
+            .table(
+                vendors,
+                Site {
+                    use_uuids,
+                    ..site.clone()
+                },
+            )
+            .unwrap();
+        for (position, device) in found.0.iter().enumerate() {
+            let variables = for_cuda(&table, &Selection::new(vec![position], false));
+            let client = env::current_exe().unwrap().with_file_name("cuda-client");
+            let chosen = output(Command::new(client).arg("uuids").envs(variables.clone()));
+            assert_eq!(chosen, device.uuid[4..].replace('-', ""), "{variables:?}");
+            println!("ok: {variables:?} selects {}", device.uuid);
+        }
+    }
+}
