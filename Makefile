@@ -33,11 +33,13 @@ $(BUILD)/libdir: FORCE
 
 # Binding at load makes a missing symbol a failed load, not a crash at the first call.
 # Dropping unused sections leaves each plugin only symbols that its own hosts have.
+# Each launch loads them twice, so they pull in no library that Slurm does not have.
 $(BUILD)/%.so: plugin-stub/%.c plugin-stub/%.map $(BUILD)/plugins.a $(BUILD)/libdir
 	$(CC) -shared -fPIC -O2 -Wall -Werror -I$(SLURM_INCLUDE_DIR) $(LDFLAGS) -o $@ $< \
 		-DGUARD_PATH='"$(LIBDIR)/libgpu_mem_guard.so"' \
 		-Wl,--version-script=$(word 2,$^),--gc-sections,--strip-debug,-Bsymbolic \
-		-Wl,-z,now,-z,relro,-z,nodelete,-u,gres_p_get_devices $(word 3,$^) -ldl -lm -pthread
+		-Wl,-z,now,-z,relro,-z,nodelete,-z,noseparate-code,-u,gres_p_get_devices,--as-needed \
+		$(word 3,$^) -static-libgcc -ldl -lm -pthread
 
 build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/ledger)
 	cargo build --locked --profile guard --package gpu-mem-guard

@@ -31,7 +31,7 @@ fn report(context: &Context) -> Option<()> {
     let share = job.share()?;
     let peak_mib = usage::mib(LedgerFile::open(&job.ledger()).ok()?.read().peak);
     if share.peak_in_admin_comment && context.is_users_step() {
-        rpc::append_admin_comment(share.job, &usage::admin_comment(peak_mib));
+        rpc::edit_admin_comment(share.job, |comment| usage::with_peak(comment, peak_mib));
     }
     // One line for a batch job, at the script's end; otherwise one for each step, from its first node.
     let in_batch_job = context.variable("ENVIRONMENT").as_deref() == Some("BATCH");

@@ -62,11 +62,23 @@ pub fn job_tres(job_id: u32) -> Option<String> {
     }
 }
 
-/// Needs root. A failure is logged, and loses only the comment.
-pub fn append_admin_comment(job_id: u32, comment: &str) {
-    let addition = c_string(&format!("+={comment}"));
-    // SAFETY: Slurm only reads the string.
-    if unsafe { sys::update_admin_comment(job_id, addition.as_ptr().cast_mut()) } != SUCCESS {
-        log::info!("could not add {comment} to job {job_id}'s AdminComment");
+/// Needs root. The controller can only replace the comment, so it is read first.
+pub fn edit_admin_comment(job_id: u32, edit: impl FnOnce(&str) -> String) {
+    let mut reply = ptr::null_mut();
+    // SAFETY: on success the reply is ours to read and then free; Slurm only reads the new comment.
+    let done = unsafe {
+        sys::load_job_by_number(&mut reply, job_id) == SUCCESS && {
+            let mut jobs = slice((*reply).job_array, (*reply).record_count as usize).iter();
+            let job = jobs.find(|job| sys::number_of_job(*job) == job_id);
+            let comment =
+                job.map(|job| c_string(&edit(&text(job.admin_comment).unwrap_or_default())));
+            sys::slurm_free_job_info_msg(reply);
+            comment.is_some_and(|comment| {
+                sys::update_admin_comment(job_id, comment.as_ptr().cast_mut()) == SUCCESS
+            })
+        }
+    };
+    if !done {
+        log::info!("could not update job {job_id}'s AdminComment");
     }
 }

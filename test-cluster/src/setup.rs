@@ -107,7 +107,7 @@ impl Setup {
         self
     }
 
-    /// Adds a line, such as a partition, to the end of slurm.conf.
+    /// Adds a line, such as a partition, after the nodes in slurm.conf.
     pub fn line(mut self, line: &str) -> Self {
         self.lines.push(line.to_owned());
         self
@@ -221,8 +221,8 @@ impl Setup {
         let partition = "PartitionName=all Nodes=ALL Default=YES".to_owned();
         let lines: Vec<_> = settings
             .chain(nodes)
-            .chain([partition])
             .chain(self.lines.clone())
+            .chain([partition])
             .collect();
         let guard = "GuardPath=/run/cluster/lib/slurm-gpu-mem/libgpu_mem_guard.so\n";
         let guard = if built("common/libgpu_mem_guard.so").exists() {

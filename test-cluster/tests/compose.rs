@@ -154,6 +154,10 @@ fn chaos_overbooks_no_card_and_loses_no_memory() {
         .admin(&format!("while sleep 1; do {resume}; done &>/dev/null &"))
         .ok();
 
+    // A controller will not start without some files that it first writes when it ends cleanly.
+    chaos.end("controller", "slurmctld", "TERM");
+    chaos.start("controller");
+
     chaos.churn("SIGKILL of slurmctld");
     chaos.kill_controller();
     chaos.start("controller");

@@ -74,12 +74,11 @@ pub fn library_of(function: &CStr, load: bool) -> *mut c_void {
 #[cold]
 pub fn find(function: &CStr) -> *mut c_void {
     let library = library_of(function, false);
-    // SAFETY: a handle and a C string.
     if library.is_null() {
-        library
-    } else {
-        unsafe { real_dlsym()(library, function.as_ptr()) }
+        return library;
     }
+    // SAFETY: a handle and a C string.
+    unsafe { real_dlsym()(library, function.as_ptr()) }
 }
 
 macro_rules! c_name {

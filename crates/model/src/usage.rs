@@ -29,11 +29,19 @@ pub fn peak_notice(peak_mib: u64, share_mib: u64, was_stopped: bool) -> String {
     }
 }
 
-pub fn admin_comment(peak_mib: u64) -> String {
-    format!("{COMMENT_KEY}{peak_mib}")
+/// An AdminComment with the higher of its own peak and this one, and a site's text as it was.
+pub fn with_peak(comment: &str, peak_mib: u64) -> String {
+    match peak_in_comment(comment) {
+        Some(old) => comment.replace(
+            &format!("{COMMENT_KEY}{old}"),
+            &format!("{COMMENT_KEY}{}", old.max(peak_mib)),
+        ),
+        None if comment.is_empty() => format!("{COMMENT_KEY}{peak_mib}"),
+        None => format!("{comment} {COMMENT_KEY}{peak_mib}"),
+    }
 }
 
-/// The highest peak in an AdminComment, which may hold several and a site's own text.
+/// The peak in an AdminComment, which may also hold a site's own text.
 pub fn peak_in_comment(comment: &str) -> Option<u64> {
     let figures = comment.split(COMMENT_KEY).skip(1);
     figures

@@ -1,6 +1,6 @@
 //! `make demo`: two jobs share one card while a third waits, and then runs.
 
-use test_cluster::{Cluster, Hosts, Job, Setup};
+use test_cluster::{Cluster, Hosts, Job, Setup, driver};
 
 fn submit<'a>(cluster: &'a Cluster, name: &str, gres: &str) -> Job<'a, Cluster> {
     let options = format!("--job-name={name} --gres={gres}");
@@ -17,15 +17,23 @@ fn show(cluster: &Cluster, running: &[&Job<Cluster>]) {
             job.card()
         );
     }
+    run(cluster, "squeue -o '%8j %8T %20b %R'");
+}
+
+fn run(cluster: &Cluster, command: &str) {
     println!(
-        "$ squeue\n{}\n",
-        cluster.user("squeue -o '%8j %8T %20b %R'").ok()
+        "$ {command}\n{}\n",
+        cluster.user(&format!("{command} 2>&1")).stdout
     );
 }
 
 fn main() {
-    println!("Starting Slurm on loopback, with one stand-in GPU of 24 GiB.\n");
-    let cluster = Setup::equal(1, 1, 24576).start();
+    println!("Starting Slurm on loopback, with one simulated GPU of 24 GiB.\n");
+    let cluster = Setup::equal(1, 1, 24576)
+        .driver(driver::equal_cards(1, 24576))
+        .spank()
+        .start();
+    cluster.start_watchdog("n1");
     let first = submit(&cluster, "first", "gpu_mem:10G");
     let second = submit(&cluster, "second", "gpu:1,gpu_mem:10G");
     let third = submit(&cluster, "third", "gpu_mem:8G");
@@ -36,6 +44,19 @@ fn main() {
     first.finish();
     show(&cluster, &[&second, &third]);
 
-    let too_large = "srun --gres=gpu_mem:40G train.sh";
-    println!("$ {too_large}\n{}", cluster.user(too_large).stderr);
+    println!(
+        "A greedy job tries for 6 GiB in a share of 4, and then for 3. Its neighbours carry on."
+    );
+    run(
+        &cluster,
+        "srun --gres=gpu_mem:4G cuda-client alloc:6144 alloc:3072",
+    );
+    println!("Another gets past the guard, and the watchdog ends it.");
+    run(
+        &cluster,
+        "srun --gres=gpu_mem:4G env -u LD_PRELOAD cuda-client alloc:6144 hold",
+    );
+    cluster.wait_for("squeue -h | wc -l | grep -x 2");
+    run(&cluster, "sgpumem status");
+    run(&cluster, "srun --gres=gpu_mem:40G train.sh");
 }

@@ -305,8 +305,9 @@ fn what_runs_but_does_not_keep_its_promises() {
         &cluster,
         &["slurmd last loaded an older config: /dev/nvidia0 with 1000 MiB"],
     );
+    cluster.stop("n1");
     cluster.restart_controller();
-    cluster.restart_node("n1");
+    cluster.start_nodes();
     check(&cluster).ok();
     cluster.edit(|setup| setup.with("JobSubmitPlugins=all_partitions,gpu_mem"));
     finds(

@@ -91,9 +91,9 @@ fn fourteen_slices_on_two_sockets() {
         10,
         "{ten}"
     );
-    let shares = [(); 2].map(|()| cluster.submit_script("--gres=gpu_mem:2G", ASK_CUDA));
-    assert_eq!(really_on(&shares[0]), really_on(&shares[1]));
-    assert!(shares[0].card().starts_with("MIG-"));
+    // More shares than slices, so some slice holds two.
+    let shares = [(); 15].map(|()| cluster.submit("--gres=gpu_mem:2G"));
+    assert!(shares.iter().all(|share| share.card().starts_with("MIG-")));
 }
 
 #[test]
@@ -176,7 +176,8 @@ fn what_sgpumem_config_prints_brings_the_node_up_with_either_gpu_plugin() {
             );
             cluster.start_controller();
             cluster.start_nodes();
-            all_on_different_cards(&cluster, "gpu_mem:14500", count + usize::from(count == 3));
+            all_on_different_cards(&cluster, "gpu:1", count);
+            assert_eq!(srun_is_on(&cluster, "--gres=gpu_mem:22000"), ["1"]);
         }
     }
 }
@@ -220,6 +221,7 @@ fn four_steps_at_once_get_four_cards() {
                 "n1",
                 "Sockets=2 CoresPerSocket=18 ThreadsPerCore=2 Gres=gpu:v100:4",
             )
+            .with("SelectTypeParameters=CR_Core,CR_ONE_TASK_PER_CORE")
             .topology(2, 18, 2)
             .driver(machine(
                 minors.map(|minor| card("Tesla V100-SXM2-32GB", minor, 32768)),

@@ -309,7 +309,7 @@ fn usage_shows_running_and_finished_jobs() {
     );
     cluster
         .admin(&format!(
-            "scontrol show job {id} | grep 'AdminComment=site-text.gpu_mem_peak=2000'"
+            "scontrol show job {id} | grep 'AdminComment=site-text gpu_mem_peak=2000'"
         ))
         .ok();
     cluster

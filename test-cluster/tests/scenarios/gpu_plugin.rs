@@ -71,7 +71,6 @@ const REQUESTS: &[&str] = &[
     "--gpus-per-node=a:2",
     "--gpus-per-socket=1 --sockets-per-node=2 -n2",
     "--gres=gpu:1 --gpu-freq=high,verbose",
-    "-n2 --gres=gpu:4 --gpu-bind=none",
 ];
 
 const BINDINGS: &[&str] = &[
@@ -128,6 +127,28 @@ fn a_confined_task_is_told_its_own_position() {
     );
 }
 
+/// Slurm 22.05's plugin clears the variables of such a task.
+#[test]
+fn a_task_with_no_binding_keeps_its_gpus() {
+    let seen = |setup: Setup| {
+        setup
+            .start()
+            .srun_sees("--gres=gpu:2 --gpu-bind=none", &["CUDA_VISIBLE_DEVICES"])
+    };
+    let two = Setup::one_node("gpu:2", "Name=gpu File=/dev/nvidia[0-1]").stock("gpu");
+    assert_eq!(
+        [seen(two.clone()), seen(two.our_gpu_plugin())],
+        [
+            if test_cluster::slurm_is_at_least("23.11") {
+                "0,1"
+            } else {
+                "unset"
+            },
+            "0,1"
+        ]
+    );
+}
+
 #[test]
 fn another_vendors_files() {
     let gres_conf = "Name=gpu Flags=amd_gpu_env MultipleFiles=/dev/card0,/dev/renderD128\nName=gpu Flags=amd_gpu_env MultipleFiles=/dev/card1,/dev/renderD129";
@@ -174,7 +195,7 @@ fn slurms_own_detection() {
             format!("/sys/bus/pci/drivers/nvidia/0000:0{minor}:00.0"),
         );
         format!(
-            "mkdir -p {proc} {sys}; printf 'Model: \\t\\t Tesla T4\\nGPU UUID: \\t GPU-{minor}\\nDevice Minor: \\t {minor}\\n' >{proc}/information; echo 0-7 >{sys}/local_cpulist\n"
+            "mkdir -p {proc} {sys}; printf 'Model: \\t\\t Tesla T4\\nDevice Minor: \\t {minor}\\n' >{proc}/information; echo 0-7 >{sys}/local_cpulist\n"
         )
     };
     let kernel = format!("mount -t tmpfs tmpfs /sys/bus\n{}{}", card(0), card(1));

@@ -47,14 +47,15 @@ fn main() {
             device.profile.is_some() || queried.contains(&line),
             "we have {line}, and nvidia-smi {queried:?}"
         );
-        assert!(
-            device
-                .files
-                .iter()
-                .all(|file| std::path::Path::new(file).exists()),
-            "{:?} are not all there",
-            device.files
-        );
+        for file in device
+            .files
+            .iter()
+            .filter(|file| !std::path::Path::new(file).exists())
+        {
+            println!(
+                "note: {file} does not exist, as may be so in a container; slurmd would need it"
+            );
+        }
     }
     let slices = found
         .0

@@ -1,6 +1,7 @@
 //! The rules, without Slurm.
 
 mod environment;
+mod parsers;
 mod pools;
 mod requests;
 mod setups;

@@ -2,7 +2,9 @@
 
 use crate::Outcome;
 
-pub const RESTART_ALL: &str = "restart slurmctld, and then each slurmd; `scontrol reconfigure` is not enough before Slurm 23.11";
+/// In this order, as the controller keeps the card sizes of the first registration that it gets.
+pub const RESTART_ALL: &str =
+    "stop slurmd on the nodes, restart slurmctld, and start slurmd again; running jobs go on";
 pub const RESTART_SLURMD: &str = "restart slurmd on the node";
 pub const RESTART_CONTROLLER: &str =
     "restart slurmctld; `scontrol reconfigure` is not enough before Slurm 23.11";

@@ -1,0 +1,97 @@
+//! The cost of the guard and the watchdog, on the simulated driver.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use test_cluster::driver::{built, equal_cards, with};
+use test_cluster::{Hosts, ROOT, Setup, Workbench};
+
+use crate::{in_turns, median, report};
+
+pub fn allocation() -> bool {
+    let bench = Workbench::new(with(equal_cards(1, 81920), "idle", json!(true)));
+    let pair = |guard: &str, live| {
+        bench
+            .sh(&format!("{guard} cuda-client pairs:{live}"))
+            .ok()
+            .parse::<f64>()
+            .unwrap()
+    };
+    let guard = "sgpumem run --limit 8G";
+    let [guarded, bare] = in_turns(7, |side| pair([guard, ""][side], 0));
+    let [crowded, alone] = in_turns(7, |side| pair(guard, [10_000, 0][side]));
+    report(
+        &format!("allocate and free, {guarded:.1} ns against {bare:.1} ns"),
+        guarded / bare,
+        ..=15.0,
+    ) & report(
+        &format!("with 10,000 live, {crowded:.1} ns against {alone:.1} ns"),
+        crowded / alone,
+        ..=1.5,
+    )
+}
+
+pub fn process_start() -> bool {
+    let bench = Workbench::new(equal_cards(1, 81920));
+    bench.sh("cc -shared -fPIC -o empty.so -x c /dev/null").ok();
+    // Both are on one file system, at paths of one depth.
+    std::fs::copy(built("common/libgpu_mem_guard.so"), bench.path("guard.so")).unwrap();
+    let libraries = [
+        Default::default(),
+        bench.path("empty.so"),
+        bench.path("guard.so"),
+    ];
+    let mut samples = [const { Vec::new() }; 3];
+    for side in (0..9000).map(|turn| turn % 3) {
+        let start = Instant::now();
+        assert!(
+            Command::new("/bin/true")
+                .env_clear()
+                .env("LD_PRELOAD", &libraries[side])
+                .status()
+                .unwrap()
+                .success()
+        );
+        samples[side].push(start.elapsed().as_secs_f64() * 1e6);
+    }
+    let [bare, empty, guarded] = samples.map(median);
+    let what = format!(
+        "a start of {bare:.0} us grows by {:.0} us, and with an empty library by {:.0} us",
+        guarded - bare,
+        empty - bare
+    );
+    report(&what, (guarded - bare) / (empty - bare), ..=2.0)
+}
+
+/// The figure includes the simulated NVML's own work, which reads a file for each process.
+pub fn watchdog() -> bool {
+    const WINDOW: Duration = Duration::from_secs(30);
+    let cluster = Setup::equal(1, 8, 81920)
+        .driver(equal_cards(8, 81920))
+        .start();
+    cluster.start_watchdog("n1");
+    for _ in 0..20 {
+        cluster.submit_script(
+            "--gres=gpu_mem:20G",
+            "for process in 1 2 3 4 5; do cuda-client alloc:1000 hold >>held & done",
+        );
+    }
+    cluster.wait_for("grep -c ok held | grep -x 100");
+    let nanoseconds = || {
+        cluster
+            .admin(&format!(
+                "cut -d' ' -f1 /proc/$(cat {ROOT}/watch-n1.pid)/schedstat"
+            ))
+            .ok()
+            .parse::<f64>()
+            .unwrap()
+    };
+    let before = nanoseconds();
+    std::thread::sleep(WINDOW);
+    report(
+        "the watchdog with 100 processes, in percent of a core",
+        (nanoseconds() - before) / WINDOW.as_nanos() as f64 * 100.0,
+        ..0.5,
+    )
+}

@@ -1,0 +1,54 @@
+//! `make bench`: ratios against stock Slurm or a bare driver, taken in turns within one run.
+//! `BENCH=name` runs one part. A ratio that misses its bound fails the run.
+
+mod enforcement;
+mod scheduling;
+
+use std::process::ExitCode;
+
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Measures both in turns, each going first half of the time, and gives the two medians.
+pub fn in_turns(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; 2] {
+    let mut samples = [Vec::new(), Vec::new()];
+    for side in (0..rounds).flat_map(|round| [round % 2, 1 - round % 2]) {
+        samples[side].push(measure(side));
+    }
+    samples.map(median)
+}
+
+/// Prints a result, and returns whether it is within its bound.
+pub fn report(
+    what: &str,
+    ratio: f64,
+    bound: impl std::ops::RangeBounds<f64> + std::fmt::Debug,
+) -> bool {
+    let holds = bound.contains(&ratio);
+    println!(
+        "{what}: {ratio:.3} ({} {bound:?})",
+        if holds { "within" } else { "OUTSIDE" }
+    );
+    holds
+}
+
+type Part = fn() -> bool;
+
+fn main() -> ExitCode {
+    let parts: [(&str, Part); 7] = [
+        ("launch", scheduling::launch),
+        ("submit", scheduling::submission),
+        ("replay", scheduling::replay),
+        ("status", scheduling::status),
+        ("allocate", enforcement::allocation),
+        ("start", enforcement::process_start),
+        ("watch", enforcement::watchdog),
+    ];
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let chosen = parts
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name));
+    ExitCode::from(chosen.filter(|(_, part)| !part()).count().min(1) as u8)
+}

@@ -1,0 +1,219 @@
+//! `gpu_mem` against stock `shard` with the same counts, and `sgpumem status` against Slurm's commands.
+
+use test_cluster::driver::equal_cards;
+use test_cluster::{Cluster, Hosts, ROOT, Setup};
+
+use crate::{in_turns, report};
+
+const CARD_MIB: u64 = 81920;
+const NAMES: [&str; 2] = ["gpu_mem", "shard"];
+
+/// A node of 8 cards, with `per_card` of the named GRES on each.
+fn setup(name: &str, per_card: u64, extra: &str) -> Setup {
+    let total = 8 * per_card;
+    let gres_conf = format!("Name=gpu File=/dev/nvidia[0-7] Cores=0-63\nName={name} Count={total}");
+    let line = format!("Sockets=1 CoresPerSocket=64 Gres=gpu:8,{name}:{total} {extra}");
+    let setup = Setup::one_node("", &gres_conf)
+        .node("n1", &line)
+        .with("SchedulerParameters=");
+    if name == "shard" {
+        setup.stock("gpu,shard")
+    } else {
+        setup
+    }
+}
+
+/// Cloud nodes get their cards in the controller, which then schedules them with no slurmd.
+fn without_slurmds(name: &str, nodes: usize) -> Cluster {
+    let line = format!(
+        "NodeName=c[1-{nodes}] Sockets=1 CoresPerSocket=64 Gres=gpu:8,{name}:{} State=CLOUD",
+        8 * CARD_MIB
+    );
+    let setup = setup(name, CARD_MIB, "State=FUTURE")
+        .line(&line)
+        .power_saving()
+        .with("MaxJobCount=100000")
+        .with("MaxArraySize=20000");
+    setup.start_controller()
+}
+
+/// Timed inside the cluster, so that entering it does not count.
+fn seconds(cluster: &Cluster, script: &str) -> f64 {
+    let printed = cluster
+        .user(&format!(
+            "set -e; start=$EPOCHREALTIME; {{ {script}; }} >/dev/null; echo $start $EPOCHREALTIME"
+        ))
+        .ok();
+    let (start, end) = printed.split_once(' ').unwrap();
+    end.parse::<f64>().unwrap() - start.parse::<f64>().unwrap()
+}
+
+/// With everything on: our `gres/gpu`, NVML, the guard, the watchdog and the SPANK plugin.
+pub fn launch() -> bool {
+    let ours = setup("gpu_mem", CARD_MIB, "")
+        .driver(equal_cards(8, CARD_MIB))
+        .our_gpu_plugin()
+        .spank()
+        .start();
+    ours.start_watchdog("n1");
+    let clusters = [
+        ours,
+        setup("shard", CARD_MIB, "")
+            .driver(equal_cards(8, CARD_MIB))
+            .start(),
+    ];
+    let [ours, stock] = in_turns(600, |side| {
+        let taken = seconds(
+            &clusters[side],
+            &format!("srun --gres={}:8192 true", NAMES[side]),
+        );
+        clusters[side].wait_for_empty_queue();
+        taken
+    });
+    report(
+        &format!(
+            "srun launch, {:.1} ms against {:.1} ms",
+            ours * 1e3,
+            stock * 1e3
+        ),
+        ours / stock,
+        ..=1.03,
+    )
+}
+
+/// The controller's CPU seconds and resident MiB.
+fn controller_use(cluster: &Cluster) -> (f64, f64) {
+    let figure = |script: &str| {
+        cluster
+            .admin(&format!("cd /proc/$(cat {ROOT}/slurmctld.pid); {script}"))
+            .ok()
+            .parse::<f64>()
+            .unwrap()
+    };
+    (
+        figure("awk '{ print $14 + $15 }' stat") / 100.0,
+        figure("awk '/VmRSS/ { print $2 }' status") / 1024.0,
+    )
+}
+
+pub fn submission() -> bool {
+    const ROUNDS: usize = 60;
+    const BATCH: usize = 25;
+    let at = |nodes| {
+        let clusters = NAMES.map(|name| without_slurmds(name, nodes));
+        let before = clusters.each_ref().map(controller_use);
+        let [ours, stock] = in_turns(ROUNDS, |side| {
+            let sbatch = format!(
+                "sbatch -Q -o /dev/null --gres={}:20000 --wrap=true",
+                NAMES[side]
+            );
+            BATCH as f64
+                / seconds(
+                    &clusters[side],
+                    &format!("for job in {{1..{BATCH}}}; do {sbatch}; done"),
+                )
+        });
+        for (side, cluster) in clusters.iter().enumerate() {
+            cluster.wait_for("squeue -h -t pending | wc -l | grep -x 0");
+            let (cpu, mib) = controller_use(cluster);
+            let each = (cpu - before[side].0) * 1e3 / (ROUNDS * BATCH) as f64;
+            println!(
+                "  {} on {nodes} nodes: controller takes {each:.2} ms for each job, and holds {mib:.0} MiB",
+                NAMES[side]
+            );
+        }
+        report(
+            &format!("submissions on {nodes} nodes, {ours:.0}/s against {stock:.0}/s"),
+            ours / stock,
+            0.97..,
+        )
+    };
+    at(100) & at(1000)
+}
+
+/// One seeded mix of 240 jobs of 4 seconds on one node, asked for in three ways.
+pub fn replay() -> bool {
+    let mut random = fastrand::Rng::with_seed(3);
+    let sizes: Vec<u64> = (0..240)
+        .map(|_| 1024 * [2, 4, 4, 6, 8, 8, 12, 16, 24, 40][random.usize(..10)])
+        .collect();
+    for way in ["gpu", "shard", "gpu_mem"] {
+        let setup = if way == "gpu_mem" {
+            setup(way, CARD_MIB, "")
+        } else {
+            setup("shard", 4, "")
+        };
+        let cluster = setup
+            .with("SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1")
+            .start();
+        let job = |mib: &u64| {
+            let count = match way {
+                "gpu" => 1,
+                "shard" => mib.div_ceil(CARD_MIB / 4),
+                _ => *mib,
+            };
+            let note = |change| format!("echo $(date +%s.%N) {change} >>replay");
+            format!(
+                "sbatch -Q -t 1 -o /dev/null --gres={way}:{count} --wrap='{}; sleep 4; {}'\n",
+                note(1),
+                note(-1)
+            )
+        };
+        cluster
+            .user(&sizes.iter().map(job).collect::<String>())
+            .ok();
+        cluster.wait_for_empty_queue();
+        let sum = "NR == 1 { first = $1 } { now += $2; if (now > most) most = now } END { printf \"%d jobs at once at most, %.0f s in all\", most, $1 - first }";
+        println!(
+            "replay with {way}: {}",
+            cluster.admin(&format!("sort -n replay | awk '{sum}'")).ok()
+        );
+    }
+    true
+}
+
+pub fn status() -> bool {
+    let cluster = without_slurmds("gpu_mem", 1000);
+    cluster
+        .user("sbatch -Q -a 1-10000 -o /dev/null --gres=gpu_mem:20000 --wrap=true")
+        .ok();
+    let placed = || {
+        cluster
+            .admin("squeue -h -r -t configuring | wc -l")
+            .ok()
+            .parse::<usize>()
+            .unwrap()
+    };
+    let mut so_far = 0;
+    while so_far < 10_000 {
+        so_far = test_cluster::eventually("more jobs are placed", || {
+            Some(placed()).filter(|&now| now > so_far)
+        });
+    }
+    let calls = || {
+        cluster.admin("sdiag | awk '/REQUEST_.*_INFO / && !/STATS/ { sub(/.*count:/, \"\"); calls += $1 } END { print calls }'").ok()
+    };
+    let before: u64 = calls().parse().unwrap();
+    assert_eq!(
+        cluster
+            .user("sgpumem status | grep -o ' bin ' | wc -l")
+            .ok(),
+        "10000"
+    );
+    println!(
+        "  sgpumem status makes {} calls",
+        calls().parse::<u64>().unwrap() - before
+    );
+    let [ours, stock] = in_turns(15, |side| {
+        seconds(&cluster, ["sgpumem status", "sinfo; squeue"][side])
+    });
+    report(
+        &format!(
+            "status of 1,000 nodes and 10,000 jobs, {:.0} ms against {:.0} ms",
+            ours * 1e3,
+            stock * 1e3
+        ),
+        ours / stock,
+        ..=1.5,
+    )
+}
