@@ -1,5 +1,8 @@
 //! Decides on a request: rewrites it as Slurm can schedule it, or says why it can never run.
 
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
 use gpu_mem_model::binding::split_harmful;
 use gpu_mem_model::capacity::check_fits;
 use gpu_mem_model::node_gres::trade_type_for_nodes;
@@ -59,12 +62,7 @@ pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refus
                 .map(|node| (node.name(), node.gres()))
         };
         job.exclude(trade_type_for_nodes(&mut request.share, nodes));
-        job.exclude(
-            tables
-                .gpu_mem_nodes()
-                .filter(Node::lacks_plugin)
-                .map(|node| node.name()),
-        );
+        job.exclude(nodes_without_plugin(tables).iter().map(String::as_str));
         job.set_lists(request.as_share(GRES_PREFIX));
     } else if job.is_batch {
         // Slurm would keep a share on a whole node waiting for ever.
@@ -88,6 +86,23 @@ pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refus
         );
     }
     Ok(None)
+}
+
+/// The one thing that needs a look at every node, so a burst of submissions shares the answer.
+fn nodes_without_plugin(tables: Tables) -> Vec<String> {
+    static LAST: Mutex<Option<(Instant, Vec<String>)>> = Mutex::new(None);
+    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    last.take_if(|(when, _)| when.elapsed() > Duration::from_secs(1));
+    let look = || {
+        tables
+            .gpu_mem_nodes()
+            .filter(Node::lacks_plugin)
+            .map(|node| node.name().to_owned())
+            .collect()
+    };
+    last.get_or_insert_with(|| (Instant::now(), look()))
+        .1
+        .clone()
 }
 
 /// An update holds only the values that change.

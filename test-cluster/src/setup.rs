@@ -178,7 +178,13 @@ impl Setup {
             "SuspendTime=3600",
             "ResumeTimeout=3600",
         ];
-        settings.into_iter().fold(self, Self::with)
+        // 22.05 otherwise hides a cloud node until it boots.
+        let shown = if slurm_is_at_least("23.02") {
+            self
+        } else {
+            self.with("PrivateData=cloud")
+        };
+        settings.into_iter().fold(shown, Self::with)
     }
 
     pub fn constrain_devices(mut self) -> Self {

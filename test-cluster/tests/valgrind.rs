@@ -12,13 +12,17 @@ fn records_of_ours(log: &str) -> Vec<String> {
         .split(|line| line.is_empty())
         .map(|record| record.join("\n"));
     records
-        .filter(|record| record.contains("_gpu_mem.so") || record.contains("gres_gpu_mem"))
+        .filter(|record| record.contains(&format!("(in {ROOT}/")))
         .collect()
 }
 
 /// The bytes that slurmctld and slurmd still hold of ours when they end.
 fn bytes_held_after(rounds: usize) -> [u64; 2] {
-    let cluster = Setup::equal(1, 4, 1000).with("MessageTimeout=60").prepare();
+    let cluster = Setup::equal(1, 4, 1000)
+        .our_gpu_plugin()
+        .spank()
+        .with("MessageTimeout=60")
+        .prepare();
     // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
     let valgrind = |name| {
         format!(

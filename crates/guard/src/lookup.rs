@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use crate::driver::{self, Dlsym, OK, Status};
 use crate::hooks::{self, Hook, hooks};
 
-/// Called by the `dlsym` in dlsym.c. Only our exact names come to us. `RTLD_NEXT` comes from
+/// Called by the `dlsym` in preload.c. Only our exact names come to us. `RTLD_NEXT` comes from
 /// another interposer, which wants the real function.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn guard_choose_dlsym(handle: *mut c_void, name: *const c_char) -> Dlsym {

@@ -11,7 +11,7 @@ use crate::{Refusal, quoted, refuse};
 const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, Grace, Tolerance, MetricsFile, \
                     PeakNotice and PeakInAdminComment";
 
-/// docs/settings.md explains each.
+/// docs/configure.md explains each.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Site {

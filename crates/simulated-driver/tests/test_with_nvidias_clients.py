@@ -86,9 +86,14 @@ class Clients(unittest.TestCase):
         """)
 
     def test_faults_have_nvmls_codes(self):
-        for fault, error in [("not_loaded", "DriverNotLoaded"), ("version_mismatch", "LibRmVersionMismatch")]:
+        for fault, error in [
+            ("not_loaded", "DriverNotLoaded"),
+            ("version_mismatch", "LibRmVersionMismatch"),
+        ]:
             self.python(f"fails(nvml.NVMLError_{error}, nvml.nvmlInit)", machine={"fault": fault})
-        lost = "nvml.nvmlInit(); fails(nvml.NVMLError_GpuIsLost, nvml.nvmlDeviceGetHandleByIndex, 0)"
+        lost = (
+            "nvml.nvmlInit(); fails(nvml.NVMLError_GpuIsLost, nvml.nvmlDeviceGetHandleByIndex, 0)"
+        )
         self.python(lost, machine={"gpus": [{"lost": True}]})
 
     def test_both_libraries_share_their_state(self):

@@ -65,6 +65,16 @@ fn a_process_that_never_uses_cuda_loads_no_driver_and_opens_no_ledger() {
 }
 
 #[test]
+fn a_program_built_with_address_sanitizer_runs() {
+    let build = "echo 'int main(void) { return 0; }' | cc -fsanitize=address -o sanitized -x c -";
+    // Older sanitizers fail at random under a newer kernel's address randomisation.
+    let ran = usual().sh(&format!(
+        "{build} && sgpumem run --limit 1G setarch -R ./sanitized"
+    ));
+    assert!(ran.success && ran.stderr.is_empty(), "{ran:?}");
+}
+
+#[test]
 fn with_no_terms_it_passes_everything_on() {
     let ran = usual().sh(&format!(
         "LD_PRELOAD={:?} cuda-client alloc:20000 sizes",

@@ -146,6 +146,10 @@ fn wrong_lines_and_counts() {
         ),
         (with_gpus("Name=gpu_mem Cuont=2000"), &["no key \"Cuont\""]),
         (
+            sound().gres_conf("Name=gpu\u{a0}File=/dev/nvidia[0-1]"),
+            &["gres.conf:1", "is read as one value"],
+        ),
+        (
             with_gpus("Name gpu_mem"),
             &["gres.conf:2", "not of the form Key=Value"],
         ),

@@ -2,7 +2,7 @@
 
 use gpu_mem_model::node_gres::offers;
 use gpu_mem_model::setup::Settings;
-use gpu_mem_model::{GPU_MEM, hostlist};
+use gpu_mem_model::{GPU_MEM, hostlist, quoted};
 use gpu_mem_node::settings;
 
 use super::findings::{Findings, RESTART_ALL, RESTART_SLURMD};
@@ -15,6 +15,19 @@ pub fn check_syntax(config: &Config, findings: &mut Findings) -> bool {
         findings.refusal(place, refusal, RESTART_ALL);
     }
     for line in config.slurm.lines.iter().chain(&config.gres.lines) {
+        // Slurm would take the rest of the line for part of a name.
+        let names = ["NodeName", "Name", "Gres"]
+            .into_iter()
+            .filter_map(|key| line.get(key));
+        for value in names.filter(|value| value.contains('=')) {
+            let fix = "separate the keys with plain spaces, outside any quotes";
+            findings.fault(
+                &line.place,
+                format!("{} is read as one value", quoted(value)),
+                fix,
+                RESTART_ALL,
+            );
+        }
         let lists = ["NodeName", "File", "Files", "MultipleFiles"]
             .into_iter()
             .filter_map(|key| line.get(key));
@@ -91,6 +104,14 @@ pub fn check(config: &Config, nodes: &[Node], findings: &mut Findings) {
             slurm.place_of("GresTypes"),
             cause,
             format!("write GresTypes={}", [listed, missing].concat().join(",")),
+            RESTART_ALL,
+        );
+    }
+    if nodes.is_empty() {
+        findings.warning(
+            slurm.whole(),
+            "no node has Gres=",
+            "add the lines that `sgpumem config` prints on a node",
             RESTART_ALL,
         );
     }

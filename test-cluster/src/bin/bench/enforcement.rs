@@ -89,9 +89,22 @@ pub fn watchdog() -> bool {
     };
     let before = nanoseconds();
     std::thread::sleep(WINDOW);
+    let share = (nanoseconds() - before) / WINDOW.as_nanos() as f64 * 100.0;
+
+    let greedy = "srun --gres=gpu_mem:1G sh -c 'cuda-client bypass alloc:2000 hold | { read ok; date +%s.%N; }' 2>/dev/null; date +%s.%N";
+    let time_to_end = |_| {
+        let printed = cluster.user(greedy).ok();
+        let (over, ended) = printed.split_once('\n').unwrap();
+        ended.parse::<f64>().unwrap() - over.parse::<f64>().unwrap()
+    };
+    let longest = (0..5).map(time_to_end).fold(0.0, f64::max);
     report(
         "the watchdog with 100 processes, in percent of a core",
-        (nanoseconds() - before) / WINDOW.as_nanos() as f64 * 100.0,
+        share,
         ..0.5,
+    ) & report(
+        "seconds until a job over its share has ended, the longest of 5",
+        longest,
+        ..=5.0,
     )
 }

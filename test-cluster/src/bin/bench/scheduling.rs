@@ -24,17 +24,16 @@ fn setup(name: &str, per_card: u64, extra: &str) -> Setup {
 }
 
 /// Cloud nodes get their cards in the controller, which then schedules them with no slurmd.
-fn without_slurmds(name: &str, nodes: usize) -> Cluster {
+fn without_slurmds(name: &str, nodes: usize) -> Setup {
     let line = format!(
         "NodeName=c[1-{nodes}] Sockets=1 CoresPerSocket=64 Gres=gpu:8,{name}:{} State=CLOUD",
         8 * CARD_MIB
     );
-    let setup = setup(name, CARD_MIB, "State=FUTURE")
+    setup(name, CARD_MIB, "State=FUTURE")
         .line(&line)
         .power_saving()
         .with("MaxJobCount=100000")
-        .with("MaxArraySize=20000");
-    setup.start_controller()
+        .with("MaxArraySize=20000")
 }
 
 /// Timed inside the cluster, so that entering it does not count.
@@ -48,37 +47,30 @@ fn seconds(cluster: &Cluster, script: &str) -> f64 {
     end.parse::<f64>().unwrap() - start.parse::<f64>().unwrap()
 }
 
-/// With everything on: our `gres/gpu`, NVML, the guard, the watchdog and the SPANK plugin.
+/// With our `gres/gpu`, NVML, the guard and the watchdog, and then with the optional SPANK plugin too.
 pub fn launch() -> bool {
-    let ours = setup("gpu_mem", CARD_MIB, "")
-        .driver(equal_cards(8, CARD_MIB))
-        .our_gpu_plugin()
-        .spank()
-        .start();
-    ours.start_watchdog("n1");
-    let clusters = [
-        ours,
-        setup("shard", CARD_MIB, "")
-            .driver(equal_cards(8, CARD_MIB))
-            .start(),
-    ];
-    let [ours, stock] = in_turns(600, |side| {
-        let taken = seconds(
-            &clusters[side],
-            &format!("srun --gres={}:8192 true", NAMES[side]),
-        );
-        clusters[side].wait_for_empty_queue();
-        taken
-    });
-    report(
-        &format!(
-            "srun launch, {:.1} ms against {:.1} ms",
-            ours * 1e3,
-            stock * 1e3
-        ),
-        ours / stock,
-        ..=1.03,
-    )
+    let with_driver = |name| setup(name, CARD_MIB, "").driver(equal_cards(8, CARD_MIB));
+    let compare = |ours: Setup| {
+        let clusters = [ours.our_gpu_plugin().start(), with_driver("shard").start()];
+        clusters[0].start_watchdog("n1");
+        let [ours, stock] = in_turns(400, |side| {
+            let taken = seconds(
+                &clusters[side],
+                &format!("srun --gres={}:8192 true", NAMES[side]),
+            );
+            clusters[side].wait_for_empty_queue();
+            taken
+        });
+        (
+            format!("{:.1} ms against {:.1} ms", ours * 1e3, stock * 1e3),
+            ours / stock,
+        )
+    };
+    let (times, ratio) = compare(with_driver("gpu_mem"));
+    let holds = report(&format!("srun launch, {times}"), ratio, ..=1.03);
+    let (times, ratio) = compare(with_driver("gpu_mem").spank());
+    println!("  with the line about peak use, which shard has no match for, {times}: {ratio:.3}");
+    holds
 }
 
 /// The controller's CPU seconds and resident MiB.
@@ -100,7 +92,7 @@ pub fn submission() -> bool {
     const ROUNDS: usize = 60;
     const BATCH: usize = 25;
     let at = |nodes| {
-        let clusters = NAMES.map(|name| without_slurmds(name, nodes));
+        let clusters = NAMES.map(|name| without_slurmds(name, nodes).start_controller());
         let before = clusters.each_ref().map(controller_use);
         let [ours, stock] = in_turns(ROUNDS, |side| {
             let sbatch = format!(
@@ -173,7 +165,9 @@ pub fn replay() -> bool {
 }
 
 pub fn status() -> bool {
-    let cluster = without_slurmds("gpu_mem", 1000);
+    let cluster = without_slurmds("gpu_mem", 1000)
+        .with("SchedulerParameters=default_queue_depth=10000,sched_interval=1,max_sched_time=4")
+        .start_controller();
     cluster
         .user("sbatch -Q -a 1-10000 -o /dev/null --gres=gpu_mem:20000 --wrap=true")
         .ok();

@@ -1,4 +1,4 @@
-/* Our dlsym, and the way to the C library's own. */
+/* Our dlsym, the way to the C library's own, and what other runtimes need of a preloaded library. */
 #include <stddef.h>
 
 /*
@@ -63,4 +63,10 @@ void rust_eh_personality(void)
 void _Unwind_Resume(void)
 {
 	__builtin_trap();
+}
+
+/* AddressSanitizer would stop any program that has another library loaded before its own. */
+const char *__asan_default_options(void)
+{
+	return "verify_asan_link_order=0";
 }
