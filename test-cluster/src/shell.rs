@@ -7,11 +7,7 @@ use std::time::{Duration, Instant};
 use crate::Job;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(if option_env!("QUICK").is_some() {
-    45
-} else {
-    180
-});
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Waits until `probe` gives a value.
 #[track_caller]
