@@ -159,7 +159,7 @@ class Clients(unittest.TestCase):
             log.unlink()
         bare, guarded = counts
         self.assertGreater(len(bare), 300)
-        for name in "cuMemAlloc cuMemAllocAsync cuMemGetInfo cuDevicePrimaryCtxRetain".split():
+        for name in ["cuMemAlloc", "cuMemAllocAsync", "cuMemGetInfo", "cuDevicePrimaryCtxRetain"]:
             self.assertGreater(guarded.count(name), bare.count(name), name)
         self.assertEqual(guarded.count("cuLaunchKernel"), bare.count("cuLaunchKernel"))
 
