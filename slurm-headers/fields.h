@@ -47,7 +47,9 @@ FIELD(slurmd_conf_t, node_name, char *, 168, 176, 4272, 4272, 4272, 4264, 4264, 
 FIELD(stepd_step_rec_t, step_id, slurm_step_id_t, 112, 112, 112, 112, 112, 112, 112, 112)
 FIELD(stepd_step_rec_t, env, char **, 256, 256, 272, 272, 280, 288, 288, 288)
 FIELD(stepd_step_rec_t, uid, uid_t, 352, 352, 368, 368, 376, 384, 384, 384)
-FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736, 752, 752, 760, 768, 768, 768)
+/* It moved in 23.02.1. */
+#define FIRST_23_02 (SLURM_VERSION_NUMBER == SLURM_VERSION_NUM(23, 2, 0) ? 88 : 0)
+FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736 - FIRST_23_02, 752, 752, 760, 768, 768, 768)
 
 /* Only the guards against bug 19110 need these, and those releases no longer change. */
 #if FREES_SHARED_CARDS

@@ -93,7 +93,7 @@ fn rewrite(options: &mut Options) -> Result<(), Refusal> {
     let lists = match whole_gpus {
         Some(count) => request.as_whole_gpus(GRES_PREFIX, count),
         None => {
-            unbind(options, harmless_bindings(options))?;
+            unbind(options, binding_changes(options))?;
             request.as_share(GRES_PREFIX)
         }
     };
@@ -193,7 +193,7 @@ fn exclude<'a>(
 }
 
 /// The binding options that would take a share's card away, each with what may stay of it.
-fn harmless_bindings(options: &Options) -> Vec<(&'static str, String)> {
+fn binding_changes(options: &Options) -> Vec<(&'static str, String)> {
     let mut changes = Vec::new();
     if let Some(bindings) = options.get("tres-bind") {
         let (harmful, rest) = split_harmful(&bindings, BINDS_ANY_GRES);
@@ -219,7 +219,7 @@ fn use_the_jobs_share(options: &mut Options, gres: &str) -> Result<(), Refusal> 
     let share = env::var(SHARE_VARIABLE).ok();
     let on_whole_gpus = share.is_none() && env::var_os("SLURM_JOB_GPUS").is_some();
     let repeated = share.zip(without_single_gpu(gres));
-    let bindings = harmless_bindings(options);
+    let bindings = binding_changes(options);
     if on_whole_gpus || repeated.is_none() && bindings.is_empty() {
         return Ok(());
     }

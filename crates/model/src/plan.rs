@@ -57,7 +57,11 @@ impl<'a> Plan<'a> {
         // CUDA's numbers skip a card that is cut into slices.
         let use_uuids = site.use_uuids
             || self.inventory.is_some_and(Inventory::has_slices)
-            || self.gpus.iter().any(|gpu| gpu.unique_id.is_some());
+            || self
+                .gpus
+                .iter()
+                .zip(&self.devices)
+                .any(|(gpu, device)| gpu.unique_id.is_some() && device.is_none());
         Ok(CardTable {
             cards,
             vendors,

@@ -106,15 +106,16 @@ fn a_thousand_kills_among_eight_processes_that_allocate_fork_and_exec() {
     const LIMIT: u64 = 1024;
     let bench = Workbench::new(driver::equal_cards(1, LIMIT));
     let progress = |worker: usize| fs::read(bench.path(&format!("progress{worker}"))).unwrap();
-    let start = |worker: usize| {
-        fs::write(bench.path(&format!("progress{worker}")), "").unwrap();
+    let start = |worker: usize, seed: usize| {
+        let seed = fastrand::Rng::with_seed(seed as u64).u64(..);
+        fs::write(bench.path(&format!("progress{worker}")), seed.to_ne_bytes()).unwrap();
         let mut command = bench.in_step("bash", LIMIT, 0, LIMIT);
         Client::start(command.args([
             "-c",
             &format!("exec cuda-client churn:progress{worker} >/dev/null 2>>refusals"),
         ]))
     };
-    let mut workers: Vec<_> = (0..8).map(start).collect();
+    let mut workers: Vec<_> = (0..8).map(|worker| start(worker, worker)).collect();
     let mut random = fastrand::Rng::with_seed(5);
     for round in 1..=1000 {
         std::thread::sleep(Duration::from_micros(random.u64(0..10_000)));
@@ -124,7 +125,9 @@ fn a_thousand_kills_among_eight_processes_that_allocate_fork_and_exec() {
             None,
             "a worker failed"
         );
-        workers[victim] = start(victim);
+        workers[victim].process.kill().unwrap();
+        workers[victim].process.wait().unwrap();
+        workers[victim] = start(victim, 8 + round);
         if round % 50 == 0 {
             let before: Vec<_> = (0..8).map(progress).collect();
             eventually("no worker hangs", || {

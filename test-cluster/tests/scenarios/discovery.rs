@@ -293,6 +293,58 @@ fn unequal_cards_share_one_count_by_their_real_sizes() {
         .refused("the largest has 40960 MiB");
 }
 
+/// Cards 0 and 2 are linked. Card 0 is near part of socket 0, and the others near socket 1.
+fn linked_cards() -> Setup {
+    let mut gpus = equal_cards(3, 1000);
+    for (card, cpus, links) in [
+        (0, json!([0, 1]), json!([2, 2])),
+        (1, json!([4]), json!([])),
+        (2, json!([4]), json!([0, 0])),
+    ] {
+        (gpus["gpus"][card]["cpus"], gpus["gpus"][card]["links"]) = (cpus, links);
+    }
+    detected("", gpus)
+        .topology(2, 4, 1)
+        .node("n1", "Sockets=2 CoresPerSocket=4 Gres=gpu:3")
+}
+
+#[test]
+fn detection_gives_whole_sockets_and_links_and_checks_explicit_lines() {
+    let printed = linked_cards()
+        .with("DebugFlags=Gres")
+        .prepare()
+        .admin("slurmd -G -N n1 2>&1")
+        .ok();
+    for (cores, links) in [("0-3", "-1,0,2"), ("4-7", "0,-1,0"), ("4-7", "2,0,-1")] {
+        let is_it = |line: &str| {
+            line.contains(&format!("Cores={cores} ")) && line.contains(&format!("Links={links}"))
+        };
+        assert!(printed.lines().any(is_it), "{printed}");
+    }
+    for (wrong, fix) in [
+        ("Cores=4-7", "write Cores=0-3"),
+        ("Links=-1,1,0", "write Links=-1,0,2"),
+    ] {
+        let setup = linked_cards().gres_conf(&format!(
+            "AutoDetect=nvml\nName=gpu File=/dev/nvidia0 {wrong}"
+        ));
+        setup.prepare().node_refuses("n1", &[fix]);
+    }
+}
+
+#[test]
+fn compute_instances_of_one_slice_divide_its_memory() {
+    let instance = |ci| json!({ "profile": "1c.2g.10gb", "memory_mib": 9856, "gi": 3, "ci": ci });
+    let gpus = machine([with(
+        card("NVIDIA A100", 0, 40960),
+        "slices",
+        json!([instance(0), instance(1)]),
+    )]);
+    detected("gpu:2,gpu_mem:19712", gpus)
+        .prepare()
+        .node_refuses("n1", &["Write gpu_mem:9856"]);
+}
+
 #[test]
 fn no_job_launch_asks_nvml() {
     let cluster = detected("gpu:2,gpu_mem:2000", equal_cards(2, 1000)).start();

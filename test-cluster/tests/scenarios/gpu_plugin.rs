@@ -131,20 +131,21 @@ fn a_confined_task_is_told_its_own_position() {
 #[test]
 fn a_task_with_no_binding_keeps_its_gpus() {
     let seen = |setup: Setup| {
-        setup
-            .start()
-            .srun_sees("--gres=gpu:2 --gpu-bind=none", &["CUDA_VISIBLE_DEVICES"])
+        setup.start().srun_sees(
+            "-n2 --gres=gpu:2 --gpu-bind=none",
+            &["CUDA_VISIBLE_DEVICES"],
+        )
     };
     let two = Setup::one_node("gpu:2", "Name=gpu File=/dev/nvidia[0-1]").stock("gpu");
     assert_eq!(
         [seen(two.clone()), seen(two.our_gpu_plugin())],
         [
             if test_cluster::slurm_is_at_least("23.11") {
-                "0,1"
+                "0,1\n0,1"
             } else {
-                "unset"
+                "unset\nunset"
             },
-            "0,1"
+            "0,1\n0,1"
         ]
     );
 }

@@ -178,12 +178,19 @@ impl Client {
         }
     }
 
-    /// Allocates and frees at random for ever, forks and execs, and counts its steps in a file.
+    /// Allocates and frees at random for ever, forks and execs, and keeps its generator
+    /// in a file, which shows its progress and outlasts an exec.
     fn churn(&mut self, file: &str) -> Answer {
         let progress = fs::OpenOptions::new().write(true).open(file).unwrap();
-        let mut random = fastrand::Rng::with_seed(process::id().into());
+        let mut random = fastrand::Rng::with_seed(u64::from_ne_bytes(
+            fs::read(file).unwrap().try_into().unwrap(),
+        ));
         loop {
-            match random.u32(0..400) {
+            let choice = random.u32(0..400);
+            progress
+                .write_all_at(&random.get_seed().to_ne_bytes(), 0)
+                .unwrap();
+            match choice {
                 0 => {
                     // The driver lets go first, so that it never holds what the ledger has forgotten.
                     // SAFETY: it takes a device.
@@ -203,9 +210,6 @@ impl Client {
                 _ if !self.held.is_empty() => self.free(random.usize(..self.held.len()))?,
                 _ => {}
             }
-            progress
-                .write_all_at(&random.u64(..).to_ne_bytes(), 0)
-                .unwrap();
         }
     }
 

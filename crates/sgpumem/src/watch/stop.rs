@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
@@ -13,8 +12,8 @@ use gpu_mem_nvml::Driver;
 use super::offence;
 use super::owners::{Owner, Owners};
 
-/// The reason must reach the job's output before the job ends, but a slow controller must not save it.
-const TIME_TO_NOTIFY: Duration = Duration::from_millis(800);
+/// The controller passes the reason on in its own time, and it must arrive before the job ends.
+const TIME_TO_NOTIFY: Duration = Duration::from_millis(500);
 
 /// Looks again, remembering nothing, and ends the job if it is still over. Says whether it was.
 pub fn confirm_and_stop(
@@ -38,33 +37,39 @@ pub fn confirm_and_stop(
         return false;
     };
 
-    let (notified, has_notified) = mpsc::channel();
-    if !again {
-        let reason = format!("gpu_mem: job {id} is being ended: {offence}");
-        eprintln!("{reason}");
-        let _ = folder.note_stopped(&reason);
-        thread::spawn(move || {
-            tell_slurm("scontrol", &["notify", &id.to_string(), &reason]);
-            // The controller passes a message on in its own time, and a cancellation could overtake it.
-            thread::sleep(TIME_TO_NOTIFY / 2);
-            let _ = notified.send(());
-            tell_slurm("scancel", &[&cancellable(id)]);
-        });
-        let _ = has_notified.recv_timeout(TIME_TO_NOTIFY);
+    if again {
+        kill(&handles);
+        return true;
     }
-    for handle in handles {
+    let reason = format!("gpu_mem: job {id} is being ended: {offence}");
+    eprintln!("{reason}");
+    let _ = folder.note_stopped(&reason);
+    // In threads, so that neither a slow controller nor one job holds up the end of another.
+    thread::spawn(move || {
+        thread::sleep(TIME_TO_NOTIFY);
+        kill(&handles);
+    });
+    thread::spawn(move || {
+        tell_slurm("scontrol", &["notify", &id.to_string(), &reason]);
+        thread::sleep(TIME_TO_NOTIFY);
+        tell_slurm("scancel", &[&cancellable(id)]);
+    });
+    true
+}
+
+fn kill(processes: &[File]) {
+    for process in processes {
         // SAFETY: the descriptor is open, and the call reads nothing else.
         unsafe {
             libc::syscall(
                 libc::SYS_pidfd_send_signal,
-                handle.as_raw_fd(),
+                process.as_raw_fd(),
                 libc::SIGKILL,
                 0usize,
                 0u32,
             )
         };
     }
-    true
 }
 
 /// One task of an array has the id of the whole array, which to scancel means every task.
