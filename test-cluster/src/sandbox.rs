@@ -43,7 +43,7 @@ impl Sandbox {
             .unwrap();
         assert!(
             !pid.is_empty(),
-            "cannot make namespaces; in a container, use --privileged"
+            "cannot make namespaces; for a container, see docker/run-sandboxed"
         );
         Self {
             holder,
