@@ -26,7 +26,7 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
     // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
     let valgrind = |name| {
         format!(
-            "valgrind --leak-check=full --show-leak-kinds=all --num-callers=40 --keep-debuginfo=yes \
+            "valgrind --vgdb=no --leak-check=full --show-leak-kinds=all --num-callers=40 --keep-debuginfo=yes \
              --trace-children=yes --trace-children-skip=*slurmstepd* --child-silent-after-fork=yes \
              --log-file={ROOT}/log/valgrind.{name}.%p.%n"
         )

@@ -3,7 +3,7 @@
 mod discovery;
 
 use std::path::Path;
-use std::sync::mpsc;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -127,19 +127,26 @@ impl Driver {
 /// A sick driver can block for ever, and a call into it cannot be cancelled, so the work is
 /// done by a thread that is left behind if it takes longer than `timeout`.
 pub fn discover(timeout: Duration) -> Result<Option<Inventory>, Refusal> {
-    let (sender, receiver) = mpsc::sync_channel(1);
+    // A channel would leave thread-local state behind in the daemon's own thread.
+    let answer = Arc::new((Mutex::new(None), Condvar::new()));
+    let shared = Arc::clone(&answer);
     let work = move || {
         let found = Driver::open().and_then(|driver| {
             driver
                 .map(|driver| discovery::inventory(&driver.0))
                 .transpose()
         });
-        let _ = sender.send(found);
+        *shared.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(found);
+        shared.1.notify_one();
     };
     let worker = thread::Builder::new()
         .spawn(work)
         .map_err(|error| Refusal(format!("cannot ask NVML: {error}")))?;
-    let Ok(found) = receiver.recv_timeout(timeout) else {
+    let empty = answer.0.lock().unwrap_or_else(PoisonError::into_inner);
+    let waited = answer
+        .1
+        .wait_timeout_while(empty, timeout, |found| found.is_none());
+    let Some(found) = waited.unwrap_or_else(PoisonError::into_inner).0.take() else {
         refuse!(
             "NVML did not answer within {} seconds, so the driver hangs; see whether nvidia-smi works. \
              If it is only slow, raise DriverTimeout in gpu_mem.conf",
