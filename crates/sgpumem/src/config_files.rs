@@ -107,12 +107,17 @@ impl ConfigFile {
             _ if depth > DEEPEST_INCLUDE => Err("it includes itself".to_owned()),
             _ => fs::read(path).map_err(|error| error.to_string()),
         };
+        let fix = if depth == 0 {
+            "create it, or set SLURM_CONF to where slurm.conf is"
+        } else {
+            "mend the Include line"
+        };
         let text = match text {
             Ok(text) => text,
             Err(why) => {
                 return self.errors.push((
                     from,
-                    Refusal(format!("cannot read {}: {why}", path.display())),
+                    Refusal(format!("cannot read {}: {why}; {fix}", path.display())),
                 ));
             }
         };

@@ -7,6 +7,7 @@ use gpu_mem_model::snapshot::Snapshot;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::Outcome;
+use crate::config_files::slurm_conf_path;
 use crate::installation::{built_for, own_library, slurm_plugin_dir, slurm_version};
 
 type Query = extern "C" fn(bool) -> *mut c_char;
@@ -15,6 +16,13 @@ fn load() -> Outcome<Query> {
     let (Some(folder), Some(installed)) = (slurm_plugin_dir(), slurm_version()) else {
         return Err("cannot find Slurm's commands; put them in PATH".into());
     };
+    // Slurm then looks for a controller in DNS, and ends the process obscurely if there is none.
+    if !slurm_conf_path().exists() && std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        eprintln!(
+            "sgpumem: there is no {}; unless this host is configless, set SLURM_CONF",
+            slurm_conf_path().display()
+        );
+    }
     let ours = own_library("libgpu_mem_query.so");
     match built_for(&ours) {
         Some(built) if built == installed => {}

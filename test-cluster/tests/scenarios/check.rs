@@ -326,6 +326,16 @@ fn what_runs_but_does_not_keep_its_promises() {
 }
 
 #[test]
+fn jobs_that_would_each_take_all_of_the_hosts_memory() {
+    let cluster = sound().with("SelectTypeParameters=").start();
+    assert!(check(&cluster).ok().contains("such as DefMemPerCPU"));
+    cluster.submit("--gres=gpu_mem:100").runs();
+    cluster.submit("--gres=gpu_mem:100").waits();
+    cluster.edit(|setup| setup.with("DefMemPerCPU=10"));
+    assert!(!check(&cluster).ok().contains("DefMemPerCPU"));
+}
+
+#[test]
 fn a_card_cut_from_four_slices_to_three_is_seen_before_any_restart() {
     let cluster = node("", "")
         .driver(machine([sliced_card(0, 4, "1g.10gb", 9728)]))

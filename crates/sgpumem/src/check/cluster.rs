@@ -7,6 +7,7 @@ use gpu_mem_node::settings;
 
 use super::findings::{Findings, RESTART_ALL, RESTART_SLURMD};
 use super::{Config, Node};
+use crate::config_files::Line;
 use crate::installation::{self, Version};
 
 /// Returns whether the files can be read at all.
@@ -141,6 +142,23 @@ pub fn check(config: &Config, nodes: &[Node], findings: &mut Findings) {
             slurm.place_of("CliFilterPlugins"),
             cause,
             format!("write CliFilterPlugins={others}gpu_mem"),
+            "run `scontrol reconfigure`",
+        );
+    }
+    let counts_memory = slurm
+        .value("SelectTypeParameters")
+        .is_none_or(|list| list.to_lowercase().contains("memory"));
+    let has_default = |line: &Line| {
+        line.get("DefMemPerCPU")
+            .or(line.get("DefMemPerNode"))
+            .is_some()
+    };
+    if counts_memory && !slurm.lines.iter().any(has_default) {
+        let cause = "a job with no --mem takes all of its node's host memory, so no other can share its GPU";
+        findings.warning(
+            slurm.place_of("SelectTypeParameters"),
+            cause,
+            "write a default, such as DefMemPerCPU=2048",
             "run `scontrol reconfigure`",
         );
     }
