@@ -5,6 +5,9 @@ PLUGINDIR ?= $(STOCK_PLUGINDIR)
 # systemd reads units only from under /usr and /usr/local.
 UNITDIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
 LIBDIR := $(PREFIX)/lib/slurm-gpu-mem
+# src/slurm/nvml_stand_in.rs says why.
+NVML_STAND_IN := $(LIBDIR)/stand-in/gpu_nvml.so
+GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
 export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
 
@@ -58,6 +61,8 @@ install: all
 	$(need_plugindir)
 	install -D -m 644 -t $(DESTDIR)$(PLUGINDIR) $(addprefix $(BUILD)/,$(PLUGINS))
 	install -D -m 644 -t $(DESTDIR)$(LIBDIR) $(LIBRARIES)
+	install -d $(DESTDIR)$(dir $(NVML_STAND_IN))
+	ln -sf $(GENERIC_GPU_PLUGIN) $(DESTDIR)$(NVML_STAND_IN)
 	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
 	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
 	$(call install_unit,sgpumem-watch.service,sgpumem-watch.service)
@@ -70,7 +75,8 @@ uninstall:
 	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/sgpumem share/man/man1/sgpumem*.1 share/bash-completion/completions/sgpumem \
 		share/zsh/vendor-completions/_sgpumem share/fish/vendor_completions.d/sgpumem.fish)
 	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/,sgpumem-watch.service slurmd.service.d/gpu-mem.conf)
-	rmdir $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
+	rm -f $(DESTDIR)$(NVML_STAND_IN)
+	rmdir $(DESTDIR)$(dir $(NVML_STAND_IN)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
 	$(reload_units)
 
 deb rpm:

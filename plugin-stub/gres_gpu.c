@@ -8,3 +8,10 @@ const uint32_t plugin_version = SLURM_VERSION_NUMBER;
 
 const bool stub_serves_gpu_mem = false;
 const char stub_guard_path[] = GUARD_PATH;
+
+int gres_gpu_init(void);
+
+int init(void)
+{
+	return gres_gpu_init();
+}

@@ -18,10 +18,10 @@ use gpu_mem_model::{GPU, GPU_MEM};
 
 use crate::slurm::bitmap::Bitmap;
 use crate::slurm::buffer::Buffer;
-use crate::slurm::edge::hooks;
+use crate::slurm::edge::{guard, hooks};
 use crate::slurm::env::Environment;
 use crate::slurm::records::Records;
-use crate::slurm::{ERROR, SUCCESS, step, stub, sys};
+use crate::slurm::{ERROR, SUCCESS, nvml_stand_in, step, stub, sys};
 
 type Env = *mut *mut *mut c_char;
 type Bits = *mut sys::bitstr_t;
@@ -59,6 +59,14 @@ unsafe fn set_env(target: Target, env: Env, cards: Bits, count: u64) {
     if stub::serves_gpu_mem() {
         table::with(|table| enforce::begin(&mut env, table, &step, count));
     }
+}
+
+/// Any daemon, as it loads our `gres_gpu.so`. An error here would make `gpu` a bare count.
+#[unsafe(no_mangle)]
+extern "C" fn gres_gpu_init() -> c_int {
+    // SAFETY: the plugin is being loaded.
+    guard("init", (), || unsafe { nvml_stand_in::offer() });
+    SUCCESS
 }
 
 hooks! {

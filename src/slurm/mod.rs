@@ -9,6 +9,7 @@ pub mod edge;
 pub mod env;
 pub mod list;
 pub mod memory;
+pub mod nvml_stand_in;
 pub mod options;
 pub mod records;
 pub mod rpc;

@@ -1,7 +1,7 @@
 //! Puts the product, and the machine that a setup describes, into a sandbox.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::driver::{built, capabilities};
@@ -43,6 +43,18 @@ pub(crate) fn product(sandbox: &Sandbox) {
             );
         }
     }
+    let link = |target: PathBuf, name: &str| {
+        let name = sandbox.outside(&format!("{ROOT}/{name}"));
+        fs::create_dir_all(name.parent().unwrap()).unwrap();
+        symlink(target, name).unwrap();
+    };
+    let stock = PathBuf::from(required_variable("SLURM_PLUGIN_DIR"));
+    link(
+        stock.join("gpu_generic.so"),
+        "lib/slurm-gpu-mem/stand-in/gpu_nvml.so",
+    );
+    // The name that Slurm itself looks for.
+    link("libnvidia-ml.so.1".into(), "driver/libnvidia-ml.so");
     let state = sandbox.outside(&format!("{ROOT}/driver/state"));
     fs::create_dir(&state).unwrap();
     fs::set_permissions(state, fs::Permissions::from_mode(0o777)).unwrap();

@@ -189,7 +189,7 @@ impl<'a> Node<'a> {
             );
         } else if listed < offer.count && self.detector.as_deref() == Some("nvml") && !can_detect {
             let fix = "write the lines that `sgpumem config` prints, or put lib/slurm-gpu-mem first in PluginDir";
-            let cause = "this Slurm was built without NVML, so AutoDetect=nvml finds nothing";
+            let cause = "this Slurm was built without NVML, so AutoDetect=nvml cannot work";
             findings.fault(
                 config.gres.place_of("AutoDetect"),
                 cause,
