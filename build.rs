@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
 /// What `src/slurm/version.rs` must know, as `(cfg, name that the bindings hold if so)`.
-const CFGS: [(&str, &str); 4] = [
+const CFGS: [(&str, &str); 5] = [
     ("slurm_prep_hooks", "gres_p_prep_build_env"),
     ("slurm_info_hooks", "gres_p_get_job_info"),
     ("slurm_frees_shared_cards", "job_record_t_job_state"),
+    ("slurm_keeps_requeued_gres", "job_record_t_step_list"),
     ("slurm_uuid_flag", "GRES_CONF_UUID"),
 ];
 

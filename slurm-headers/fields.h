@@ -51,8 +51,13 @@ FIELD(stepd_step_rec_t, uid, uid_t, 352, 352, 368, 368, 376, 384, 384, 384)
 #define FIRST_23_02 (SLURM_VERSION_NUMBER == SLURM_VERSION_NUM(23, 2, 0) ? 88 : 0)
 FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736 - FIRST_23_02, 752, 752, 760, 768, 768, 768)
 
-/* Only the guards against bug 19110 need these, and those releases no longer change. */
+/* Only the guards against these two bugs need these, and those releases no longer change. */
 #if FREES_SHARED_CARDS
 FIELD(job_record_t, job_state, uint32_t, 408, 432, 448)
 FIELD(job_record_t, tres_per_node, char *, 920, 952, 992)
+#endif
+#if KEEPS_REQUEUED_GRES
+FIELD(job_record_t, gres_list_alloc, struct xlist *, 280, 304)
+FIELD(job_record_t, step_list, struct xlist *, 840, 872)
+FIELD(step_record_t, gres_list_alloc, struct xlist *, 96, 104)
 #endif

@@ -66,3 +66,6 @@ extern slurmd_conf_t *conf;
 #if FREES_SHARED_CARDS
 bool slurm_running_in_slurmctld(void);
 #endif
+#if KEEPS_REQUEUED_GRES
+extern struct xlist *job_list;
+#endif

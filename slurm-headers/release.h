@@ -42,6 +42,9 @@
 /* Whether the end of one share marks its whole card as free (SchedMD bug 19110). */
 #define FREES_SHARED_CARDS (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 11, 5))
 
+/* Whether a requeued job can run again without its GRES (SchedMD bug 16121). */
+#define KEEPS_REQUEUED_GRES (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 2, 2))
+
 #ifndef __LP64__
 #error "slurm-gpu-mem knows Slurm's private structures on 64-bit Linux only."
 #endif

@@ -73,5 +73,6 @@ typedef struct opaque_node_record node_record_t;
 typedef struct opaque_part_record part_record_t;
 typedef struct opaque_slurm_opt slurm_opt_t;
 typedef struct opaque_slurmd_conf slurmd_conf_t;
+typedef struct opaque_step_record step_record_t;
 
 typedef unsigned gres_internal_flags_t;

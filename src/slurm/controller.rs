@@ -93,27 +93,33 @@ impl<'a> Tables<'a> {
     }
 }
 
+/// slurmctld's locks, held until this is dropped. Only for our own threads, which hold no others.
+pub(super) struct Locks(sys::slurmctld_lock_t);
+
+impl Locks {
+    pub(super) fn take(levels: sys::slurmctld_lock_t) -> Self {
+        // SAFETY: only the job_submit plugin starts threads, so this is slurmctld.
+        unsafe { sys::lock_slurmctld(levels) };
+        Self(levels)
+    }
+}
+
+impl Drop for Locks {
+    fn drop(&mut self) {
+        // SAFETY: these are the locks that were taken.
+        unsafe { sys::unlock_slurmctld(self.0) }
+    }
+}
+
 /// Runs `change` under the node write lock. The calling thread must hold none of Slurm's locks.
 pub fn with_nodes_locked<T>(change: impl FnOnce(Tables) -> T) -> T {
-    struct Held(sys::slurmctld_lock_t);
-    impl Drop for Held {
-        fn drop(&mut self) {
-            // SAFETY: these are the locks that were taken below.
-            unsafe { sys::unlock_slurmctld(self.0) }
-        }
-    }
-    let locks = sys::slurmctld_lock_t {
+    let _held = Locks::take(sys::slurmctld_lock_t {
         conf: sys::READ_LOCK,
         node: sys::WRITE_LOCK,
         ..Default::default()
-    };
-    // SAFETY: only the job_submit plugin calls this, so it is slurmctld.
-    let tables = unsafe {
-        sys::lock_slurmctld(locks);
-        Tables::locked()
-    };
-    let _held = Held(locks);
-    change(tables)
+    });
+    // SAFETY: the lock is held until `change` returns.
+    change(unsafe { Tables::locked() })
 }
 
 impl<'a> Node<'a> {

@@ -52,6 +52,18 @@ pub mod bug_19110 {
     }
 }
 
+#[cfg(slurm_keeps_requeued_gres)]
+#[path = "bug_16121.rs"]
+pub mod bug_16121;
+
+/// Slurm 23.02.2 mended it.
+#[cfg(not(slurm_keeps_requeued_gres))]
+pub mod bug_16121 {
+    pub fn watch_requeued_jobs() -> bool {
+        true
+    }
+}
+
 hooks! {
     #[cfg(slurm_prep_hooks)]
     fn gres_p_prep_build_env(job: *mut sys::gres_job_state_t)

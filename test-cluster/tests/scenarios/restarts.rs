@@ -71,6 +71,42 @@ fn a_requeued_share_frees_its_memory() {
 }
 
 #[test]
+fn jobs_that_are_requeued_from_a_dead_node_get_cards_again() {
+    let cluster = Setup::equal(1, 2, 1000).with("ReturnToService=2").start();
+    let first_run_has_a_step =
+        "[ -n \"$SLURM_RESTART_COUNT\" ] || exec srun sh -c 'touch $SLURM_JOB_ID.step; sleep 600'";
+    let jobs = ["gpu_mem:600", "gpu:1"].map(|gres| {
+        cluster.submit_script(&format!("--requeue --gres={gres}"), first_run_has_a_step)
+    });
+    for job in &jobs {
+        cluster.wait_for(&format!("ls {}.step", job.id));
+    }
+    cluster.stop("n1");
+    let ids = format!("{},{}", jobs[0].id, jobs[1].id);
+    cluster
+        .admin(&format!(
+            "scontrol requeuehold {ids} && scontrol update node=n1 state=down reason=dead"
+        ))
+        .ok();
+    cluster.spawn_node("n1");
+    cluster.wait_for("! ps -o args= -C sleep | grep -q 600 && echo the first runs have ended");
+    cluster.admin("scontrol update node=n1 state=resume");
+    cluster.wait_for_node("n1");
+    // A node refuses a job that starts in the second in which it ended that job.
+    cluster
+        .admin(&format!(
+            "scontrol update job={ids} starttime=now+3 && scontrol release {ids}"
+        ))
+        .ok();
+    assert_eq!(cards(&jobs), ["0", "1"]);
+    assert_eq!(jobs[0].variable("SLURM_GPU_MEM_ON_NODE").unwrap(), "600");
+    jobs.iter().for_each(|job| job.finish());
+    assert_eq!(cluster.submit("--gres=gpu:2").card(), "0,1");
+    let log = cluster.log("slurmctld");
+    assert!(!log.contains("dealloc"), "{log}");
+}
+
+#[test]
 fn waiting_shares_outlast_a_controller_that_has_not_heard_from_the_node() {
     let cluster = Setup::one_node(
         "gpu:a100:2,gpu_mem:2000",
