@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -24,6 +24,8 @@ fn processes_in(namespace: &str) -> Vec<PathBuf> {
 #[test]
 fn nothing_outlives_a_ctrl_c() {
     if std::env::var_os(VICTIM).is_some() {
+        // SAFETY: it sets no handler. A shell starts background jobs with this signal ignored.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         let cluster = Setup::equal(1, 1, 1000).start();
         cluster.submit("--gres=gpu_mem:100").runs();
         println!("\n{}", cluster.admin("readlink /proc/self/ns/pid").ok());
@@ -52,7 +54,7 @@ fn nothing_outlives_a_ctrl_c() {
     assert!(held.len() >= 5);
     // SAFETY: the process group is the one that was made above.
     unsafe { libc::killpg(victim.id() as i32, libc::SIGINT) };
-    victim.wait().unwrap();
+    assert_eq!(victim.wait().unwrap().signal(), Some(libc::SIGINT));
     eventually("the cluster's processes are gone", || {
         processes_in(&namespace).is_empty().then_some(())
     });

@@ -99,5 +99,10 @@ fn a_jobs_cgroup_is_found_only_where_slurm_made_one() {
         job_cgroup("4:freezer:/slurm/uid_2/job_7", 7).as_deref(),
         Some("4:freezer:/slurm/uid_2/job_7/")
     );
+    // From 26.05 the folder is not named by the job's number.
+    assert_eq!(
+        job_cgroup("0::/slurmstepd.scope/s28XMB7VWZV700/step_batch/slurm", 7).as_deref(),
+        Some("0::/slurmstepd.scope/s28XMB7VWZV700/")
+    );
     assert_eq!(job_cgroup("0::/system.slice/slurmd.service", 7), None);
 }
