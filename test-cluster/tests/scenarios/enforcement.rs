@@ -143,13 +143,17 @@ fn srun_is_told_why_and_only_the_guilty_task_of_an_array_is_ended() {
 fn a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is() {
     let cluster = watched(setup(1).constrain_devices());
     let job = cluster.submit("--gres=gpu_mem:500");
-    let adopt = format!(
-        "echo $BASHPID >{ROOT}/cgroup/freezer/slurm*/uid_*/job_{}/step_batch/cgroup.procs",
-        job.runs().id
+    let stranger = cluster
+        .admin("CUDA_VISIBLE_DEVICES=1 cuda-client alloc:700 hold &>/dev/null & echo $!")
+        .ok();
+    cluster.wait_with(
+        "watch-n1",
+        &format!("grep 'process {stranger} is outside Slurm' {ROOT}/log/watch-n1.stderr"),
     );
     cluster
         .admin(&format!(
-            "({adopt}; CUDA_VISIBLE_DEVICES=1 exec cuda-client alloc:700 hold) &>/dev/null &"
+            "echo {stranger} >{ROOT}/cgroup/freezer/slurm*/uid_*/job_{}/step_batch/cgroup.procs",
+            job.runs().id
         ))
         .ok();
     is_ended_with(&job, "it uses 800 MiB");

@@ -89,8 +89,7 @@ fn jobs_that_are_requeued_from_a_dead_node_get_cards_again() {
         ))
         .ok();
     cluster.spawn_node("n1");
-    cluster.wait_for("! ps -o args= -C sleep | grep -q 600 && echo the first runs have ended");
-    cluster.admin("scontrol update node=n1 state=resume");
+    cluster.wait_for("ps -o stat= -C slurmstepd | grep -qv Z || echo the first runs have ended");
     cluster.wait_for_node("n1");
     // A node refuses a job that starts in the second in which it ended that job.
     cluster

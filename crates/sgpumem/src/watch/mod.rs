@@ -20,7 +20,7 @@ use crate::config_files::{ConfigFile, slurm_conf_path};
 use owners::{Owner, Owners};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// In rounds: how often to sweep, look for a driver that was missing, and write metrics.
+/// In rounds: how often to sweep, look again at strangers and for a missing driver, and write metrics.
 const CHORES_EVERY: u64 = 5;
 
 #[derive(clap::Args)]
@@ -214,6 +214,10 @@ pub fn main(options: Options) -> Outcome {
             .map(|driver| watchdog.round(driver))
             .unwrap_or_default();
         if chores {
+            // A process can be moved into a job's cgroup after it has begun to use a GPU.
+            watchdog
+                .owners
+                .retain(|_, owner| matches!(owner, Owner::Share(_)));
             let written = watchdog.site.metrics_file.as_ref().map(|file| {
                 metrics::write(
                     file,
