@@ -91,24 +91,36 @@ impl Chaos {
     /// Adds jobs, and returns once both nodes have started some, so that a fault meets a busy cluster.
     fn churn(&mut self, next: &str) {
         println!("next: {next}");
-        self.wait_for_both_nodes("sinfo -hN -r -t idle,mixed,allocated -o %N");
-        let lines = self
-            .cluster
-            .admin("cat churn.log | wc -l")
-            .ok()
-            .parse::<usize>()
-            .unwrap()
-            + 1;
-        self.seed += 1;
-        churn::submit(&self.cluster, self.seed, 30, CARD_MIB);
-        self.wait_for_both_nodes(&format!(
-            "tail -n +{lines} churn.log | awk '/^start/ {{ print $3 }}'"
-        ));
+        let lines = self.cluster.admin("cat churn.log | wc -l").ok();
+        self.add_jobs();
+        self.keep_busy_until(
+            "login",
+            &format!(
+                "awk 'NR > {lines} && /^start/ {{ print $3 }}' churn.log | sort -u | xargs | grep -x 'n1 n2'"
+            ),
+        );
     }
 
-    fn wait_for_both_nodes(&self, names: &str) {
-        self.cluster
-            .wait_for(&format!("{names} | sort -u | xargs | grep -x 'n1 n2'"));
+    fn add_jobs(&mut self) {
+        self.seed += 1;
+        churn::submit(&self.cluster, self.seed, 30, CARD_MIB);
+    }
+
+    /// After a fault, Slurm can pass a node over for a minute, while the other runs every job.
+    fn keep_busy_until(&mut self, host: &str, script: &str) {
+        eventually(&format!("this succeeds on {host}: {script}"), || {
+            if self.cluster.on(host, script).success {
+                return Some(());
+            }
+            if !self
+                .cluster
+                .admin("squeue -h -t pending | grep -q .")
+                .success
+            {
+                self.add_jobs();
+            }
+            None
+        });
     }
 
     fn end(&self, host: &str, daemon: &str, signal: &str) {
@@ -163,10 +175,10 @@ fn chaos_overbooks_no_card_and_loses_no_memory() {
     chaos.start("controller");
 
     chaos.churn("SIGKILL of a slurmstepd");
-    let kill_one = "pid=$(ps -o pid=,args= -C slurmstepd | awk '/batch/ { print $1; exit }') && kill -KILL $pid";
-    eventually("a slurmstepd is killed", || {
-        chaos.cluster.on("n2", kill_one).success.then_some(())
-    });
+    chaos.keep_busy_until(
+        "n2",
+        "pid=$(ps -o pid=,args= -C slurmstepd | awk '/batch/ { print $1; exit }') && kill -KILL $pid",
+    );
 
     chaos.churn("SIGKILL of a slurmd");
     chaos.end("n1", "slurmd", "KILL");
