@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
 /// What `src/slurm/version.rs` must know, as `(cfg, name that the bindings hold if so)`.
-const CFGS: [(&str, &str); 5] = [
+const CFGS: [(&str, &str); 6] = [
     ("slurm_prep_hooks", "gres_p_prep_build_env"),
     ("slurm_info_hooks", "gres_p_get_job_info"),
     ("slurm_frees_shared_cards", "job_record_t_job_state"),
     ("slurm_keeps_requeued_gres", "job_record_t_step_list"),
+    ("slurm_forgets_cards", "ask_to_power_up"),
     ("slurm_uuid_flag", "GRES_CONF_UUID"),
 ];
 

@@ -110,3 +110,25 @@ bool hides_jobs(const slurm_conf_t *settings, uid_t user)
 {
 	return settings->private_data & PRIVATE_DATA_JOBS && user != 0 && user != settings->slurm_user_id;
 }
+
+/* A node that is powered down does too. */
+bool takes_jobs(const node_record_t *node)
+{
+	uint32_t state = node_record_t_node_state(node), base = state & NODE_STATE_BASE;
+
+	return (base == NODE_STATE_IDLE || base == NODE_STATE_ALLOCATED) &&
+	       !(state & (NODE_STATE_DRAIN | NODE_STATE_FAIL));
+}
+
+#if FORGETS_CARDS
+bool sleeps_in_service(const node_record_t *node)
+{
+	return takes_jobs(node) && (node_record_t_node_state(node) & NODE_STATE_POWERED_DOWN);
+}
+
+/* As `scontrol update state=power_up` does. */
+void ask_to_power_up(node_record_t *node)
+{
+	node_record_t_set_node_state(node, node_record_t_node_state(node) | NODE_STATE_POWER_UP);
+}
+#endif

@@ -28,3 +28,8 @@ int load_nodes_with_partitions(node_info_msg_t **nodes);
 int load_all_jobs(job_info_msg_t **jobs);
 uint32_t number_of_job(const slurm_job_info_t *job);
 bool hides_jobs(const slurm_conf_t *settings, uid_t user);
+bool takes_jobs(const node_record_t *node);
+#if FORGETS_CARDS
+bool sleeps_in_service(const node_record_t *node);
+void ask_to_power_up(node_record_t *node);
+#endif

@@ -30,6 +30,7 @@ FIELD(node_record_t, cpus, uint16_t, 104, 104, 104, 104, 112, 144, 144, 120)
 FIELD(node_record_t, config_ptr, config_record_t *, 64, 64, 64, 64, 72, 104, 104, 80)
 FIELD(node_record_t, gres_list, struct xlist *, 176, 176, 184, 192, 200, 232, 232, 208)
 FIELD(node_record_t, name, char *, 232, 232, 256, 264, 272, 304, 304, 280)
+FIELD(node_record_t, node_state, uint32_t, 280, 280, 304, 312, 320, 352, 352, 328)
 FIELD(node_record_t, tot_cores, uint16_t, 448, 480, 504, 504, 512, 544, 568, 552)
 
 /* The partition record grew by 8 bytes in 23.02.3. */
@@ -51,7 +52,7 @@ FIELD(stepd_step_rec_t, uid, uid_t, 352, 352, 368, 368, 376, 384, 384, 384)
 #define FIRST_23_02 (SLURM_VERSION_NUMBER == SLURM_VERSION_NUM(23, 2, 0) ? 88 : 0)
 FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736 - FIRST_23_02, 752, 752, 760, 768, 768, 768)
 
-/* Only the guards against these two bugs need these, and those releases no longer change. */
+/* Only the guards against these bugs need these, and those releases no longer change. */
 #if FREES_SHARED_CARDS
 FIELD(job_record_t, job_state, uint32_t, 408, 432, 448)
 FIELD(job_record_t, tres_per_node, char *, 920, 952, 992)
@@ -60,4 +61,9 @@ FIELD(job_record_t, tres_per_node, char *, 920, 952, 992)
 FIELD(job_record_t, gres_list_alloc, struct xlist *, 280, 304)
 FIELD(job_record_t, step_list, struct xlist *, 840, 872)
 FIELD(step_record_t, gres_list_alloc, struct xlist *, 96, 104)
+#endif
+#if FORGETS_CARDS
+FIELD(gres_node_state_t, topo_gres_bitmap, bitstr_t **, 88)
+FIELD(gres_node_state_t, topo_type_id, uint32_t *, 112)
+FIELD(job_record_t, gres_list_req, struct xlist *, 264)
 #endif

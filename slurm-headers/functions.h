@@ -69,3 +69,6 @@ bool slurm_running_in_slurmctld(void);
 #if KEEPS_REQUEUED_GRES
 extern struct xlist *job_list;
 #endif
+#if FORGETS_CARDS
+void slurm_bit_free(bitstr_t **bits);
+#endif

@@ -13,7 +13,7 @@ use crate::slurm::buffer::{Buffer, packed_text};
 use crate::slurm::controller::with_nodes_locked;
 use crate::slurm::memory::give_slice;
 use crate::slurm::records::gres_id;
-use crate::slurm::version::bug_16121;
+use crate::slurm::version::{bug_14557, bug_16121};
 use crate::slurm::{SUCCESS, conf, sys};
 
 static DECLARED: AtomicBool = AtomicBool::new(false);
@@ -42,7 +42,8 @@ pub fn gpu_mem_is_shared() {
     let tying = thread::Builder::new()
         .name("gpu_mem".to_owned())
         .spawn(tie_older_nodes);
-    let threads_run = tying.is_ok() && bug_16121::watch_requeued_jobs();
+    let threads_run =
+        tying.is_ok() && bug_16121::watch_requeued_jobs() && bug_14557::watch_unheard_nodes();
     DECLARED.store(result == SUCCESS && threads_run, Ordering::Relaxed);
 }
 

@@ -62,7 +62,7 @@ pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refus
                 .map(|node| (node.name(), node.gres()))
         };
         job.exclude(trade_type_for_nodes(&mut request.share, nodes));
-        job.exclude(nodes_without_plugin(tables).iter().map(String::as_str));
+        job.exclude(faulty_nodes(tables).iter().map(String::as_str));
         job.set_lists(request.as_share(GRES_PREFIX));
     } else if job.is_batch {
         // Slurm would keep a share on a whole node waiting for ever.
@@ -89,14 +89,14 @@ pub fn submission(job: &mut Job, tables: Tables) -> Result<Option<String>, Refus
 }
 
 /// The one thing that needs a look at every node, so a burst of submissions shares the answer.
-fn nodes_without_plugin(tables: Tables) -> Vec<String> {
+fn faulty_nodes(tables: Tables) -> Vec<String> {
     static LAST: Mutex<Option<(Instant, Vec<String>)>> = Mutex::new(None);
     let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
     last.take_if(|(when, _)| when.elapsed() > Duration::from_secs(1));
     let look = || {
         tables
             .gpu_mem_nodes()
-            .filter(Node::lacks_plugin)
+            .filter(|node| node.fault().is_some())
             .map(|node| node.name().to_owned())
             .collect()
     };
@@ -147,15 +147,13 @@ fn check_share<'a>(
     }
     let mut unusable = None;
     let usable = nodes.filter(|node| {
-        unusable = unusable.or(node.lacks_plugin().then(|| node.name()));
-        !node.lacks_plugin()
+        let fault = node.fault();
+        unusable = unusable.or(fault.map(|fault| (node.name(), fault)));
+        fault.is_none()
     });
     let verdict = check_fits(share, usable.flat_map(|node| node.card_bounds()), place);
     match (verdict, unusable) {
-        (Err(refusal), Some(node)) => refuse!(
-            "{refusal}. Node {node} registered without gres_gpu_mem.so; \
-             install that there, then restart its slurmd and slurmctld"
-        ),
+        (Err(refusal), Some((node, fault))) => refuse!("{refusal}. Node {node} {fault}"),
         (verdict, _) => verdict,
     }
 }

@@ -13,7 +13,7 @@ use super::records::gres_id;
 use super::{list, sys};
 
 /// Slurm's `NO_VAL64`.
-const NOT_SET: u64 = u64::MAX - 1;
+pub(super) const NOT_SET: u64 = u64::MAX - 1;
 
 /// Proof that the tables cannot change for `'a`.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Tables<'a>(PhantomData<&'a ()>);
 /// A node whose config offers `gpu_mem`.
 pub struct Node<'a> {
     pub index: usize,
-    record: &'a sys::node_record_t,
+    pub(super) record: *mut sys::node_record_t,
     state: *mut sys::gres_state_t,
     pub(super) memory: &'a sys::gres_node_state_t,
 }
@@ -51,20 +51,15 @@ impl<'a> Tables<'a> {
         let mut next = 0;
         std::iter::from_fn(move || {
             // SAFETY: promised to `locked`. Slurm moves `next` past any gaps in the table.
-            let record = unsafe { sys::next_node(&mut next).as_ref() }?;
+            let record = unsafe { sys::next_node(&mut next) };
             next += 1;
-            Some((next as usize - 1, record))
+            (!record.is_null()).then_some((next as usize - 1, record))
         })
         .filter_map(move |(index, record)| {
-            // SAFETY: promised to `locked`; a node's list holds states whose data are node states.
+            // SAFETY: promised to `locked`.
             unsafe {
-                let states = list::items(sys::node_record_t_gres_list(record));
-                let state = *states
-                    .iter()
-                    .find(|&&state| sys::gres_state_t_plugin_id(state) == id)?;
-                let memory = sys::gres_state_t_gres_data(state).cast::<sys::gres_node_state_t>();
-                let memory = memory.as_ref()?;
-
+                let (state, memory) = gres_state(record, id)?;
+                let memory = &*memory;
                 let offered =
                     !matches!(sys::gres_node_state_t_gres_cnt_config(memory), 0 | NOT_SET);
                 offered.then_some(Node {
@@ -90,6 +85,25 @@ impl<'a> Tables<'a> {
                 gives_whole_nodes: sys::part_record_t_max_share(record) == 0,
             })
         }
+    }
+}
+
+/// A node's state for one GRES, and the counts in it.
+///
+/// # Safety
+/// `record` is a node record, under the node lock.
+pub(super) unsafe fn gres_state(
+    record: *const sys::node_record_t,
+    id: u32,
+) -> Option<(*mut sys::gres_state_t, *mut sys::gres_node_state_t)> {
+    // SAFETY: the caller's promise; a node's list holds states whose data are node states.
+    unsafe {
+        let states = list::items(sys::node_record_t_gres_list(record));
+        let state = *states
+            .iter()
+            .find(|&&state| sys::gres_state_t_plugin_id(state) == id)?;
+        let counts = sys::gres_state_t_gres_data(state);
+        (!counts.is_null()).then_some((state, counts.cast()))
     }
 }
 
@@ -125,7 +139,8 @@ pub fn with_nodes_locked<T>(change: impl FnOnce(Tables) -> T) -> T {
 impl<'a> Node<'a> {
     /// Its `Gres=` value.
     pub fn gres(&self) -> &'a str {
-        configured_gres(self.record)
+        // SAFETY: the record is locked for 'a.
+        configured_gres(unsafe { &*self.record })
     }
 
     /// Has Slurm tie `gpu_mem` to `gpu` on a node that was built without knowing it is shared.
@@ -161,9 +176,24 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Why Slurm would run shares here on no GPU in particular, and the cure.
+    pub fn fault(&self) -> Option<&'static str> {
+        if self.lacks_plugin() {
+            return Some(
+                "registered without gres_gpu_mem.so; \
+                 install that there, then restart its slurmd and slurmctld",
+            );
+        }
+        // SAFETY: the record is locked for 'a.
+        (self.pools().is_empty() && unsafe { sys::takes_jobs(self.record) }).then_some(
+            "has not reported its cards since it was given gpu_mem; \
+             power it up, or restart its slurmd",
+        )
+    }
+
     /// Whether the node has registered `gpu_mem` as a bare count, as a slurmd does that
-    /// could not load our plugin. Slurm would run shares there on no GPU in particular.
-    pub fn lacks_plugin(&self) -> bool {
+    /// could not load our plugin.
+    fn lacks_plugin(&self) -> bool {
         // SAFETY: as in `pools`.
         unsafe {
             let found = sys::gres_node_state_t_gres_cnt_found(self.memory);

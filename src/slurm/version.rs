@@ -64,6 +64,18 @@ pub mod bug_16121 {
     }
 }
 
+#[cfg(slurm_forgets_cards)]
+#[path = "bug_14557.rs"]
+pub mod bug_14557;
+
+/// Slurm 23.02 mended it.
+#[cfg(not(slurm_forgets_cards))]
+pub mod bug_14557 {
+    pub fn watch_unheard_nodes() -> bool {
+        true
+    }
+}
+
 hooks! {
     #[cfg(slurm_prep_hooks)]
     fn gres_p_prep_build_env(job: *mut sys::gres_job_state_t)

@@ -20,7 +20,7 @@ pub fn submit(hosts: &impl Hosts, seed: u64, jobs: usize, card_mib: u64) {
             _ => format!("gpu_mem:{}", random.u64(100..=card_mib * 7 / 10)),
         };
         let ticks = random.u8(1..=6);
-        // A restarted 22.05 controller refuses shares until the nodes have registered again.
+        // The controller may be down.
         script += &format!(
             "until sbatch -Q -t 1 -o /dev/null --gres={gres} churn-{seed}.sh {ticks}; do sleep 0.2; done\n"
         );

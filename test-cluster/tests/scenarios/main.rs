@@ -15,6 +15,7 @@ mod restarts;
 mod sharing;
 mod status;
 mod steps;
+mod unheard_nodes;
 
 use test_cluster::{Hosts, Job};
 

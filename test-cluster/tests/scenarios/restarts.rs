@@ -105,27 +105,6 @@ fn jobs_that_are_requeued_from_a_dead_node_get_cards_again() {
     assert!(!log.contains("dealloc"), "{log}");
 }
 
-#[test]
-fn waiting_shares_outlast_a_controller_that_has_not_heard_from_the_node() {
-    let cluster = Setup::one_node(
-        "gpu:a100:2,gpu_mem:2000",
-        "Name=gpu Type=a100 File=/dev/nvidia[0-1]",
-    )
-    .start();
-    let running = [(); 2].map(|()| cluster.submit("--gres=gpu_mem:600"));
-    assert_eq!(cards(&running), ["0", "1"]);
-    let waiting =
-        ["gpu_mem:700", "gpu_mem:a100:700"].map(|gres| cluster.submit(&format!("--gres={gres}")));
-    cluster.stop("n1");
-    cluster.restart_controller();
-    // A new job wakes the scheduler, which then looks at the old ones too.
-    cluster.submit("");
-    cluster.wait_for_scheduler();
-    cluster.start_nodes();
-    running.iter().for_each(|job| job.finish());
-    assert_eq!(cards(&waiting), ["0", "1"]);
-}
-
 /// The controller has saved the node as it was before, with `gpu_mem` as a bare count or absent.
 #[test]
 fn a_running_cluster_takes_up_gpu_mem() {
