@@ -31,13 +31,25 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
              --log-file={ROOT}/log/valgrind.{name}.%p.%n"
         )
     };
-    cluster.spawn(
-        "slurmctld",
-        &format!("{} slurmctld -D", valgrind("slurmctld")),
-    );
-    cluster.wait_for_controller();
+    let start_controller = || {
+        cluster.spawn(
+            "slurmctld",
+            &format!("{} slurmctld -D", valgrind("slurmctld")),
+        );
+        cluster.wait_for_controller();
+    };
+    start_controller();
     cluster.spawn("n1", &format!("{} slurmd -D -N n1", valgrind("n1")));
     cluster.wait_for_node("n1");
+
+    // On 22.05 we then replace the table that Slurm begins for running jobs.
+    let running = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
+    assert_eq!(running.each_ref().map(|job| job.card()), ["0", "1"]);
+    cluster.stop("slurmctld");
+    start_controller();
+    cluster.wait_for_node("n1");
+    running.iter().for_each(|job| job.finish());
+
     for _ in 0..rounds {
         let requests = ["gpu_mem:300", "gpu:1,gpu_mem:0.5G", "gpu:1", "gpu_mem:700"];
         let sbatch = |gres| format!("sbatch -Q -o /dev/null --gres={gres} --wrap=true");
