@@ -10,12 +10,12 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{iter, mem, ptr, thread};
 
-use gpu_mem_model::node_gres::{Offer, gpu_count, offers, type_under_untyped_count};
+use gpu_mem_model::node_gres::{Offer, gpu_count, offers};
 use gpu_mem_model::{GPU, GPU_MEM};
 
 use crate::slurm::bitmap::{self, Bitmap};
 use crate::slurm::controller::{Locks, NOT_SET, Node, Tables, gres_state, with_nodes_locked};
-use crate::slurm::memory::{give_slice, slice};
+use crate::slurm::memory::{give_slice, give_text, slice};
 use crate::slurm::records::gres_id;
 use crate::slurm::{conf, list, sys};
 
@@ -117,7 +117,7 @@ unsafe fn hold_back(node: &Node) {
         // SAFETY: the caller's promise. A table's arrays have `topo_cnt` items.
         unsafe {
             if usize::from(sys::gres_node_state_t_topo_cnt(counts)) != cards + offers.len() {
-                give_table(counts, cards, &offers, type_under_untyped_count(gres));
+                give_table(counts, cards, &offers);
             }
             // Each time, as a reconfigure zeroes what is in use.
             for (offer, entry) in offers.iter().zip(cards..) {
@@ -132,21 +132,18 @@ unsafe fn hold_back(node: &Node) {
 ///
 /// # Safety
 /// `counts` is a node's state, under the node write lock.
-unsafe fn give_table(
-    counts: *mut sys::gres_node_state_t,
-    cards: usize,
-    offers: &[Offer],
-    only_type: Option<&str>,
-) {
+unsafe fn give_table(counts: *mut sys::gres_node_state_t, cards: usize, offers: &[Offer]) {
     let entries = cards + offers.len();
     // A position past the last card is left out.
     let bitmaps: Vec<_> = (0..entries)
         .map(|entry| bitmap::give(cards, &[entry]))
         .collect();
-    let offered = offers
-        .iter()
-        .map(|offer| offer.gres_type.or(only_type).map_or(0, gres_id));
-    let types: Vec<_> = iter::repeat_n(0, cards).chain(offered).collect();
+    // Slurm prints the node's `Gres=` from these, and a type of no offer would show there.
+    let first_type = offers.first().and_then(|offer| offer.gres_type);
+    let types = iter::repeat_n(first_type, cards).chain(offers.iter().map(|offer| offer.gres_type));
+    let (ids, names): (Vec<_>, Vec<_>) = types
+        .map(|name| (name.map_or(0, gres_id), give_text(name)))
+        .unzip();
     // SAFETY: the caller's promise; every array is replaced by one of `topo_cnt` items.
     unsafe {
         let mut in_use = take_use_of_cards(counts, cards);
@@ -159,16 +156,12 @@ unsafe fn give_table(
         sys::gres_node_state_t_set_topo_gres_bitmap(counts, give_slice(&bitmaps));
         sys::gres_node_state_t_set_topo_gres_cnt_alloc(counts, give_slice(&in_use));
         sys::gres_node_state_t_set_topo_gres_cnt_avail(counts, give_slice(&vec![0; entries]));
-        sys::gres_node_state_t_set_topo_type_id(counts, give_slice(&types));
-        sys::gres_node_state_t_set_topo_type_name(
-            counts,
-            give_slice(&vec![ptr::null_mut(); entries]),
-        );
+        sys::gres_node_state_t_set_topo_type_id(counts, give_slice(&ids));
+        sys::gres_node_state_t_set_topo_type_name(counts, give_slice(&names));
     }
 }
 
-/// What running jobs hold of each card. Frees any table so far, Slurm's or ours; neither has cores
-/// or names.
+/// What running jobs hold of each card. Frees any table so far, Slurm's or ours; neither has cores.
 ///
 /// # Safety
 /// As for [`give_table`], and the caller sets every pointer anew.
@@ -187,16 +180,18 @@ unsafe fn take_use_of_cards(counts: *mut sys::gres_node_state_t, cards: usize) -
             .collect();
 
         let bitmaps = sys::gres_node_state_t_topo_gres_bitmap(counts);
+        let names = sys::gres_node_state_t_topo_type_name(counts);
         for entry in 0..entries {
+            sys::slurm_xfree(names.add(entry).cast());
             sys::slurm_bit_free(bitmaps.add(entry));
         }
         for mut array in [
             bitmaps.cast(),
+            names.cast(),
             held.cast(),
             sizes.cast(),
             sys::gres_node_state_t_topo_core_bitmap(counts).cast(),
             sys::gres_node_state_t_topo_type_id(counts).cast(),
-            sys::gres_node_state_t_topo_type_name(counts).cast(),
         ] {
             sys::slurm_xfree(&raw mut array);
         }

@@ -246,7 +246,8 @@ fn name_types(gres: &str, cards: &mut [CardUse]) {
 
 /// A card's part of the count that covers it, if all the cards under that count are of one type.
 fn even_size(gres: &str, gpu_type: Option<&str>, position: usize) -> Option<u64> {
-    let count = offers(gres).find(|offer| {
+    // A new 22.05 controller shows a count of 0 until a node with running shares has registered.
+    let count = offers(gres).filter(|offer| offer.count > 0).find(|offer| {
         offer.name == GPU_MEM && (offer.gres_type.is_none() || offer.gres_type == gpu_type)
     })?;
     let cards = gpu_count(gres, count.gres_type);

@@ -56,6 +56,10 @@ fn keeps_apart(
     meanwhile(&cluster);
     let next = submit(second);
     cluster.wait_for_scheduler();
+    let sizes = cluster
+        .user("sgpumem status | awk '$1 == \"n1\" { print $5 }' | xargs")
+        .ok();
+    assert!(["1000 1000", "? ?"].contains(&sizes.as_str()), "{sizes}");
     send("CONT");
 
     assert_eq!(next.card(), "1");
@@ -93,6 +97,8 @@ fn typed_requests_keep_apart_over_a_reconfigure() {
     keeps_apart(setup, "", ["gpu_mem:a100:600", "gpu:a100:1"], |cluster| {
         cluster.admin("scontrol reconfigure").ok();
         cluster.wait_for_controller();
+        let shown = cluster.user("sinfo -h -o %G").ok();
+        assert_eq!(shown.replace("(S:0)", ""), "gpu:a100:2,gpu_mem:a100:2000");
     });
 }
 
