@@ -4,14 +4,11 @@ use gpu_mem_model::cards::{CardTable, Vendors};
 use gpu_mem_model::inventory::{Inventory, is_nvidia_card};
 use gpu_mem_model::plan::{Configured, Plan};
 use gpu_mem_model::site::Site;
-use gpu_mem_model::{Refusal, refuse};
+use gpu_mem_model::{MOST_GPUS, Refusal, refuse};
 use gpu_mem_node::{devices, settings};
 
 use crate::slurm::records::Record;
 use crate::slurm::{conf, list, sys, version};
-
-/// Slurm's own limit on the devices of one GRES on a node.
-const MOST_GPUS: u64 = 1024;
 
 pub fn one_record_each(records: Vec<Record>) -> Vec<Record> {
     let split = |record: Record| {

@@ -6,33 +6,28 @@
 //! more entry for each type holds its whole count, in use. Jobs then wait, and are not refused.
 //! The registration has fewer entries, which makes Slurm replace the table.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 use std::{iter, mem, ptr, thread};
 
 use gpu_mem_model::node_gres::{Offer, gpu_count, offers};
-use gpu_mem_model::{GPU, GPU_MEM};
+use gpu_mem_model::{GPU, GPU_MEM, MOST_GPUS};
 
 use crate::slurm::bitmap::{self, Bitmap};
 use crate::slurm::controller::{Locks, NOT_SET, Node, Tables, gres_state, with_nodes_locked};
 use crate::slurm::memory::{give_slice, give_text, slice};
 use crate::slurm::records::gres_id;
-use crate::slurm::{conf, list, sys};
+use crate::slurm::watcher::{Watcher, with_waiting_jobs};
+use crate::slurm::{conf, sys};
 
 /// Short, so as to be waiting for the lock when a load of the config ends.
 const PAUSE: Duration = Duration::from_millis(5);
 /// Between loads, nodes can be changed and jobs can come to need those that sleep.
 const PAUSES_BETWEEN_PASSES: u32 = 20;
-/// Slurm's limit for a GRES that has files.
-const MOST_CARDS: usize = 1024;
 
 /// Starts the thread, once for the life of slurmctld. Returns whether it runs.
 pub fn watch_unheard_nodes() -> bool {
-    static RUNS: OnceLock<bool> = OnceLock::new();
-    *RUNS.get_or_init(|| {
-        let thread = thread::Builder::new().name("gpu_mem_unheard".to_owned());
-        thread.spawn(watch).is_ok()
-    })
+    static WATCHER: Watcher = Watcher::new();
+    WATCHER.start("gpu_mem_unheard", watch)
 }
 
 /// It never ends, as a backup can take over many times.
@@ -47,9 +42,10 @@ fn watch() {
             }
         }
         let any_sleeps = with_nodes_locked(|tables| {
+            let nodes: Vec<_> = unheard(tables).collect();
             // SAFETY: under the node write lock.
-            unheard(tables).for_each(|node| unsafe { hold_back(&node) });
-            unheard(tables).any(|node| sleeps(&node))
+            nodes.iter().for_each(|node| unsafe { hold_back(node) });
+            nodes.iter().any(sleeps)
         });
         // Slurm wakes a node only for a job that it has placed there.
         if any_sleeps && a_job_waits_for_gres() {
@@ -87,27 +83,18 @@ fn sleeps(node: &Node) -> bool {
 }
 
 fn a_job_waits_for_gres() -> bool {
-    let _held = Locks::take(sys::slurmctld_lock_t {
-        conf: sys::READ_LOCK,
-        job: sys::READ_LOCK,
-        ..Default::default()
-    });
-    // SAFETY: under the job lock, the list is null or holds job records.
-    unsafe {
-        list::items(sys::job_list).into_iter().any(|job| {
-            sys::job_record_t_job_state(job) & sys::JOB_STATE_BASE == sys::JOB_PENDING
-                && !sys::job_record_t_gres_list_req(job).is_null()
-        })
-    }
+    let request = sys::job_record_t_gres_list_req;
+    with_waiting_jobs(sys::READ_LOCK, request, |jobs| !jobs.is_empty())
 }
 
 /// # Safety
 /// The node lock is held for writing.
 unsafe fn hold_back(node: &Node) {
     let gres = node.gres();
-    let cards @ 1..=MOST_CARDS = gpu_count(gres, None) as usize else {
+    let cards @ 1..=MOST_GPUS = gpu_count(gres, None) else {
         return;
     };
+    let cards = cards as usize;
     for name in [GPU, GPU_MEM] {
         // SAFETY: the caller's promise.
         let Some((_, counts)) = (unsafe { gres_state(node.record, gres_id(name)) }) else {

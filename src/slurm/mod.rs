@@ -17,6 +17,8 @@ pub mod spank;
 pub mod step;
 pub mod stub;
 pub mod version;
+#[cfg(slurm_keeps_requeued_gres)]
+mod watcher;
 
 #[allow(dead_code, nonstandard_style, clippy::all)]
 #[allow(clippy::undocumented_unsafe_blocks)]

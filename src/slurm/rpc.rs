@@ -42,42 +42,43 @@ pub unsafe fn tres_of(job: &sys::slurm_job_info_t) -> String {
         .join(",")
 }
 
-/// The same for the job with this id.
-pub fn job_tres(job_id: u32) -> Option<String> {
+/// Asks the controller for a job. The reply also holds the other tasks of an array or parts of a
+/// heterogeneous job.
+fn with_job<T>(job_id: u32, read: impl FnOnce(&[sys::slurm_job_info_t]) -> T) -> Option<T> {
     let mut reply = ptr::null_mut();
     // SAFETY: on success the reply is ours to read and then free.
     unsafe {
         if sys::load_job_by_number(&mut reply, job_id) != SUCCESS {
             return None;
         }
-        // The reply also holds the other tasks of an array or parts of a heterogeneous job.
-        let jobs = slice((*reply).job_array, (*reply).record_count as usize);
-        let lists = jobs
-            .iter()
-            .map(|job| tres_of(job))
-            .collect::<Vec<_>>()
-            .join(",");
+        let answer = read(slice((*reply).job_array, (*reply).record_count as usize));
         sys::slurm_free_job_info_msg(reply);
-        Some(lists)
+        Some(answer)
     }
+}
+
+/// [`tres_of`] the job with this id.
+pub fn job_tres(job_id: u32) -> Option<String> {
+    with_job(job_id, |jobs| {
+        // SAFETY: the records are from Slurm's reply.
+        let lists: Vec<_> = jobs.iter().map(|job| unsafe { tres_of(job) }).collect();
+        lists.join(",")
+    })
 }
 
 /// Needs root. The controller can only replace the comment, so it is read first.
 pub fn edit_admin_comment(job_id: u32, edit: impl FnOnce(&str) -> String) {
-    let mut reply = ptr::null_mut();
-    // SAFETY: on success the reply is ours to read and then free; Slurm only reads the new comment.
-    let done = unsafe {
-        sys::load_job_by_number(&mut reply, job_id) == SUCCESS && {
-            let mut jobs = slice((*reply).job_array, (*reply).record_count as usize).iter();
-            let job = jobs.find(|job| sys::number_of_job(*job) == job_id);
-            let comment =
-                job.map(|job| c_string(&edit(&text(job.admin_comment).unwrap_or_default())));
-            sys::slurm_free_job_info_msg(reply);
-            comment.is_some_and(|comment| {
-                sys::update_admin_comment(job_id, comment.as_ptr().cast_mut()) == SUCCESS
-            })
-        }
-    };
+    // SAFETY: the records are from Slurm's reply, and the member is null or a string.
+    let comment = with_job(job_id, |jobs| unsafe {
+        let job = jobs.iter().find(|job| sys::number_of_job(*job) == job_id)?;
+        Some(c_string(&edit(
+            &text(job.admin_comment).unwrap_or_default(),
+        )))
+    });
+    // SAFETY: Slurm only reads the comment.
+    let done = comment.flatten().is_some_and(|comment| unsafe {
+        sys::update_admin_comment(job_id, comment.as_ptr().cast_mut()) == SUCCESS
+    });
     if !done {
         log::info!("could not update job {job_id}'s AdminComment");
     }

@@ -28,3 +28,5 @@ pub use refusal::{Refusal, quoted};
 pub const GPU_MEM: &str = "gpu_mem";
 /// The name of the GRES whose devices ours divides.
 pub const GPU: &str = "gpu";
+/// Slurm's own limit on the devices of one GRES on a node.
+pub const MOST_GPUS: u64 = 1024;

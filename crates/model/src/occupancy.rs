@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::hostlist;
 use crate::node_gres::{gpu_count, offers};
 use crate::snapshot::{Node, Phase, Snapshot};
-use crate::{GPU, GPU_MEM};
+use crate::{GPU, GPU_MEM, MOST_GPUS};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -154,7 +154,7 @@ fn of_node(node: &Node, holdings: Vec<(Holder, Held)>, private: bool) -> Vec<Car
         free_mib: None,
         jobs: Vec::new(),
     };
-    let mut cards: Vec<_> = (0..gpu_count(&node.gres, None).min(1024) as usize)
+    let mut cards: Vec<_> = (0..gpu_count(&node.gres, None).min(MOST_GPUS) as usize)
         .map(blank)
         .collect();
     let mut mark = |held: &Held, holder: Option<&Holder>| {
@@ -221,7 +221,7 @@ fn of_node(node: &Node, holdings: Vec<(Holder, Held)>, private: bool) -> Vec<Car
 fn name_types(gres: &str, cards: &mut [CardUse]) {
     let mut left: Vec<_> = offers(gres)
         .filter(|offer| offer.name == GPU)
-        .flat_map(|offer| std::iter::repeat_n(offer.gres_type, offer.count.min(1024) as usize))
+        .flat_map(|offer| std::iter::repeat_n(offer.gres_type, offer.count.min(MOST_GPUS) as usize))
         .collect();
     for known in cards.iter().filter_map(|card| card.gpu_type.as_deref()) {
         left.iter()

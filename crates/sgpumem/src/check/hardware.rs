@@ -7,7 +7,7 @@ use gpu_mem_model::inventory::{self, Described, Inventory, is_nvidia_card};
 use gpu_mem_model::plan::{Configured, Plan};
 use gpu_mem_model::preload::GUARD_FILE;
 use gpu_mem_model::site::Site;
-use gpu_mem_model::{GPU, Refusal};
+use gpu_mem_model::{GPU, MOST_GPUS, Refusal};
 use gpu_mem_node::records::{Loaded, NodeFolder};
 use gpu_mem_node::{devices, settings};
 
@@ -123,7 +123,7 @@ fn listed_gpus(node: &Node) -> Vec<Listed> {
         });
         let all = listed
             .chain(std::iter::repeat((&node.line.place, Vec::new())))
-            .take(offer.count.min(1024) as usize);
+            .take(offer.count.min(MOST_GPUS) as usize);
         gpus.extend(all.map(|(place, files)| Listed {
             place: place.to_string(),
             gpu_type: offer.gres_type.map(String::from),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gpu_mem_model::inventory::cores_value;
 use gpu_mem_model::node_gres::{Offer, offers};
 use gpu_mem_model::pools::{self, Count};
-use gpu_mem_model::{GPU, GPU_MEM, hostlist, setup};
+use gpu_mem_model::{GPU, GPU_MEM, MOST_GPUS, hostlist, setup};
 
 use super::findings::{Findings, RESTART_ALL, RESTART_SLURMD};
 use super::{Config, gres_conf, plugins};
@@ -247,7 +247,7 @@ impl<'a> Node<'a> {
     fn check_pools(&self, findings: &mut Findings) {
         let counts = self.counts();
         let untyped = counts.iter().all(|count| count.gpu_type.is_none());
-        let each = |offer: Offer<'_>| offer.count.min(1024) as usize;
+        let each = |offer: Offer<'_>| offer.count.min(MOST_GPUS) as usize;
         let types: Vec<_> = self
             .offered(GPU)
             .flat_map(|offer| vec![offer.gres_type.filter(|_| !untyped); each(offer)])
