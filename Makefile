@@ -18,7 +18,7 @@ RELEASE := $(CARGO_TARGET_DIR)/release
 PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so spank_gpu_mem.so
 LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so build/common/libgpu_mem_guard.so
 sources = Cargo.toml Cargo.lock $(shell find $(1) -type f -not -path '*/tests/*')
-SHARED_SOURCES := $(call sources,$(addprefix crates/,ledger model node nvml))
+SHARED_SOURCES := $(call sources,$(filter-out crates/guard crates/sgpumem,$(wildcard crates/*)))
 
 .PHONY: all install uninstall deb rpm clean FORCE
 .DELETE_ON_ERROR:

@@ -5,10 +5,10 @@
 use std::env;
 use std::ffi::c_int;
 
-use gpu_mem_model::binding::split_harmful;
-use gpu_mem_model::capacity::check_fits;
-use gpu_mem_model::environment::SHARE_VARIABLE;
-use gpu_mem_model::node_gres::{Unknown, card_bounds, gpu_count, trade_type_for_nodes};
+use gpu_mem_model::node::environment::SHARE_VARIABLE;
+use gpu_mem_model::placement::capacity::check_fits;
+use gpu_mem_model::placement::node_gres::{Unknown, card_bounds, gpu_count, trade_type_for_nodes};
+use gpu_mem_model::request::binding::split_harmful;
 use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus, mentions, without_single_gpu};
 use gpu_mem_model::{GPU, GPU_MEM, Refusal, refuse};
 

@@ -4,7 +4,7 @@
 use std::ffi::c_char;
 use std::{io, ptr};
 
-use gpu_mem_model::snapshot::{Job, Node, Phase, Snapshot};
+use gpu_mem_model::report::snapshot::{Job, Node, Phase, Snapshot};
 
 use crate::slurm::edge::guard;
 use crate::slurm::memory::{c_string, slice, take_text, text};

@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use gpu_mem_model::usage::Notice;
-use gpu_mem_node::ledger::LedgerFile;
-use gpu_mem_node::records::NodeFolder;
+use gpu_mem_model::report::usage::Notice;
+use gpu_mem_state::ledger::LedgerFile;
+use gpu_mem_state::records::NodeFolder;
 
 use crate::slurm::edge::hooks;
 use crate::slurm::spank::Context;

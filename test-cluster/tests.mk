@@ -14,7 +14,7 @@ PYTHON_ENV := build/python
 
 test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
 
-build/test/driver.a: $(call sources,crates/simulated-driver)
+build/test/driver.a: $(call sources,test-gpu/simulated-driver)
 	cargo build --locked --release --package simulated-driver
 	install -D -m 644 $(RELEASE)/libsimulated_driver.a $@
 
@@ -76,7 +76,7 @@ test-packages:
 abi-check:
 	abi-check/run $(or $(SLURM_SOURCE),$(error Set SLURM_SOURCE to a Slurm source tree))
 
-$(PYTHON_ENV)/ready: crates/simulated-driver/tests/requirements.txt
+$(PYTHON_ENV)/ready: test-gpu/simulated-driver/tests/requirements.txt
 	scripts/install-deps python
 	python3 -m venv $(PYTHON_ENV)
 	$(PYTHON_ENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
@@ -89,7 +89,7 @@ build/cuda-%/cuda-compat/libcuda.so.1:
 	micromamba create --quiet --yes --prefix $(abspath build/cuda-$*) --channel conda-forge 'cuda-compat=$*'
 
 test-driver: $(PYTHON_ENV)/ready $(SIMULATED) $(REAL_LIBCUDA) build/common/sgpumem build/common/libgpu_mem_guard.so
-	$(PYTHON_ENV)/bin/python -B crates/simulated-driver/tests/test_with_nvidias_clients.py
+	$(PYTHON_ENV)/bin/python -B test-gpu/simulated-driver/tests/test_with_nvidias_clients.py
 	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_with_real_libcuda.py
 
 lint: $(PYTHON_ENV)/ready lint-kit

@@ -1,6 +1,6 @@
 //! The cards' device files, as Slurm's device cgroups see them.
 
-use gpu_mem_model::cards::{Card, CardTable, DeviceKind, number_in_name};
+use gpu_mem_model::node::cards::{Card, CardTable, DeviceKind, number_in_name};
 
 use crate::slurm::memory::{c_string, give, give_text};
 use crate::slurm::sys;

@@ -3,9 +3,9 @@
 use std::sync::{Mutex, PoisonError};
 
 use gpu_mem_ledger::{Terms, VARIABLE};
-use gpu_mem_model::cards::CardTable;
+use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::preload;
-use gpu_mem_node::records::{Membership, NodeFolder, Share};
+use gpu_mem_state::records::{Membership, NodeFolder, Share};
 
 use crate::slurm::conf;
 use crate::slurm::edge::guard;
@@ -29,10 +29,10 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step
             user: step.user,
             mib: step.job_mib,
             card: card.clone(),
-            peak_notice: table.site.peak_notice,
-            peak_in_admin_comment: table.site.peak_in_admin_comment,
+            peak_notice: table.conf.peak_notice,
+            peak_in_admin_comment: table.conf.peak_in_admin_comment,
         });
-        if step_mib > 0 && table.site.guard {
+        if step_mib > 0 && table.conf.guard {
             let (job_mib, step) = (step.job_mib, step.step.into());
             env.set(
                 &variable,
@@ -45,7 +45,7 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step
                 }
                 .to_string(),
             );
-            library = table.site.guard_path.as_deref();
+            library = table.conf.guard_path.as_deref();
         }
     }
     match preload::with_guard(env.get("LD_PRELOAD").as_deref(), library) {
@@ -57,7 +57,7 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step
 
 /// Only so that the watchdog's metrics cover a node that has no share, as it otherwise lets go of NVML.
 pub fn note_whole_gpus(table: &CardTable) {
-    if table.site.metrics_file.is_some() {
+    if table.conf.metrics_file.is_some() {
         let claim = NodeFolder::new(&conf::node_name().unwrap_or_default()).claim_whole_gpus();
         // It is to stay open until slurmstepd ends.
         std::mem::forget(claim.ok());

@@ -1,9 +1,9 @@
 //! A node's `gpu` records, and the hardware behind them. Both GRES plugins start from here.
 
-use gpu_mem_model::cards::{CardTable, Vendors};
-use gpu_mem_model::inventory::{Inventory, is_nvidia_card};
-use gpu_mem_model::plan::{Configured, Plan};
-use gpu_mem_model::site::Site;
+use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::node::cards::{CardTable, Vendors};
+use gpu_mem_model::node::inventory::{Inventory, is_nvidia_card};
+use gpu_mem_model::node::plan::{Configured, Plan};
 use gpu_mem_model::{MOST_GPUS, Refusal, refuse};
 use gpu_mem_node::{devices, settings};
 
@@ -39,7 +39,7 @@ pub fn require_files(gpus: &[Record]) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub fn site() -> Result<Site, Refusal> {
+pub fn site() -> Result<GpuMemConf, Refusal> {
     settings::read(&conf::slurm_conf_path())
 }
 
@@ -48,13 +48,13 @@ pub struct Hardware {
     gpus: Vec<Configured>,
     inventory: Option<Inventory>,
     vendors: Vendors,
-    site: Site,
+    conf: GpuMemConf,
 }
 
 impl Hardware {
     /// `known` is the driver's answer, if it has been asked already.
     pub fn inspect(records: &[Record], known: Option<Inventory>) -> Result<Self, Refusal> {
-        let site = site()?;
+        let conf = site()?;
         let mut gpus = Vec::new();
         for record in records {
             let paths = list::expand(record.file.as_deref().unwrap_or_default());
@@ -71,7 +71,7 @@ impl Hardware {
             .flat_map(|gpu| &gpu.real_paths)
             .any(|path| is_nvidia_card(path));
         let inventory = match known {
-            None if nvidia => gpu_mem_nvml::discover(site.driver_timeout)?,
+            None if nvidia => gpu_mem_vendor::discover(conf.driver_timeout)?,
             known => known,
         };
         let flags = records.iter().fold(0, |flags, record| flags | record.flags);
@@ -81,13 +81,13 @@ impl Hardware {
             intel: flags & sys::GRES_CONF_ENV_ONEAPI != 0,
             opencl: flags & sys::GRES_CONF_ENV_OPENCL != 0,
         };
-        let use_uuids = site.use_uuids
+        let use_uuids = conf.use_uuids
             || version::UUID_FLAG.is_some_and(|flag| flags & flag != 0) && inventory.is_some();
         Ok(Self {
             gpus,
             inventory,
             vendors,
-            site: Site { use_uuids, ..site },
+            conf: GpuMemConf { use_uuids, ..conf },
         })
     }
 
@@ -96,6 +96,6 @@ impl Hardware {
     }
 
     pub fn table(&self, plan: &Plan) -> Result<CardTable, Refusal> {
-        plan.table(self.vendors, self.site.clone())
+        plan.table(self.vendors, self.conf.clone())
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use gpu_mem_model::cards::CardTable;
-use gpu_mem_model::environment::{self, SHARE_VARIABLE, Selection, Target, Variables};
+use gpu_mem_model::node::cards::CardTable;
+use gpu_mem_model::node::environment::{self, SHARE_VARIABLE, Selection, Target, Variables};
 
 use super::{devices, enforce, table};
 use crate::slurm::env::Environment;

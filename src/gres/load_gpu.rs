@@ -1,7 +1,7 @@
 //! Our `gres/gpu`'s config load: fills in the configured GPUs from those that are detected.
 
-use gpu_mem_model::cards::CardTable;
-use gpu_mem_model::inventory::{self, Described, Device, Inventory};
+use gpu_mem_model::node::cards::CardTable;
+use gpu_mem_model::node::inventory::{self, Described, Device, Inventory};
 use gpu_mem_model::{GPU, Refusal, refuse};
 
 use super::gpus::{self, Hardware};
@@ -19,7 +19,7 @@ pub fn load(
     }
     let mut inventory = None;
     if detect::by_nvml() {
-        let Some(found) = gpu_mem_nvml::discover(gpus::site()?.driver_timeout)? else {
+        let Some(found) = gpu_mem_vendor::discover(gpus::site()?.driver_timeout)? else {
             refuse!(
                 "gres.conf has AutoDetect=nvml, but there is no NVIDIA driver; install it, or list the GPUs with File="
             );

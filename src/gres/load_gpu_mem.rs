@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use gpu_mem_model::cards::CardTable;
-use gpu_mem_model::plan::{Configured, Plan};
-use gpu_mem_model::pools::Count;
-use gpu_mem_model::{GPU, GPU_MEM, Refusal, refuse, setup};
-use gpu_mem_node::records::{Loaded, NodeFolder};
+use gpu_mem_model::node::cards::CardTable;
+use gpu_mem_model::node::plan::{Configured, Plan};
+use gpu_mem_model::node::pools::Count;
+use gpu_mem_model::{GPU, GPU_MEM, Refusal, config::slurm_conf, refuse};
+use gpu_mem_state::records::{Loaded, NodeFolder};
 
 use super::gpus::{self, Hardware};
 use crate::slurm::controller::Tables;
@@ -24,8 +24,11 @@ pub fn load(
     }
     let own = node.in_slurmd.then(conf::own_node).flatten();
     let mut faults = conf::with_settings(|settings| settings.faults());
-    faults.extend(own.iter().flat_map(|own| setup::node_faults(&own.gres)));
-    setup::refuse_if_any(&faults)?;
+    faults.extend(
+        own.iter()
+            .flat_map(|own| slurm_conf::node_faults(&own.gres)),
+    );
+    slurm_conf::refuse_if_any(&faults)?;
 
     let mut gpus = gpus::one_record_each(records.named(GPU));
     gpus::require_files(&gpus)?;
@@ -93,14 +96,14 @@ fn plan_this_node(gpus: &[Record], counts: &[Count]) -> Result<(CardTable, Vec<u
     let mut table = hardware.table(&plan)?;
     table.check_distinct()?;
     let guard = table
-        .site
+        .conf
         .guard_path
         .get_or_insert_with(stub::installed_guard);
-    if table.site.guard && !Path::new(guard).exists() {
+    if table.conf.guard && !Path::new(guard).exists() {
         log::error!(
             "{guard} is missing, so only the watchdog holds jobs to their shares; install it"
         );
-        table.site.guard = false;
+        table.conf.guard = false;
     }
     Ok((table, pools))
 }

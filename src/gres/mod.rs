@@ -13,7 +13,7 @@ mod table;
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use gpu_mem_model::environment::Target;
+use gpu_mem_model::node::environment::Target;
 use gpu_mem_model::{GPU, GPU_MEM};
 
 use crate::slurm::bitmap::Bitmap;

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use gpu_mem_model::environment::Target;
+use gpu_mem_model::node::environment::Target;
 
 use super::job_env;
 use crate::slurm::bitmap::Bitmap;

@@ -4,7 +4,7 @@ use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpu_mem_model::GPU_MEM;
-use gpu_mem_model::cards::CardTable;
+use gpu_mem_model::node::cards::CardTable;
 
 use super::devices::DeviceList;
 use crate::slurm::buffer::{Buffer, packed_text};

@@ -3,11 +3,11 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpu_mem_model::binding::split_harmful;
-use gpu_mem_model::capacity::check_fits;
-use gpu_mem_model::node_gres::trade_type_for_nodes;
+use gpu_mem_model::placement::capacity::check_fits;
+use gpu_mem_model::placement::node_gres::trade_type_for_nodes;
+use gpu_mem_model::request::binding::split_harmful;
 use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus};
-use gpu_mem_model::{Refusal, quoted, refuse, setup};
+use gpu_mem_model::{Refusal, config::slurm_conf, quoted, refuse};
 
 use super::{Job, declare};
 use crate::slurm::conf;
@@ -135,7 +135,7 @@ fn check_share<'a>(
     nodes: impl Iterator<Item = Node<'a>>,
     place: &str,
 ) -> Result<(), Refusal> {
-    setup::refuse_if_any(&conf::with_settings(|settings| settings.faults()))?;
+    slurm_conf::refuse_if_any(&conf::with_settings(|settings| settings.faults()))?;
     if !declare::succeeded() {
         refuse!("slurmctld started without gpu_mem in GresTypes, and must be restarted");
     }

@@ -9,7 +9,7 @@
 use std::time::Duration;
 use std::{iter, mem, ptr, thread};
 
-use gpu_mem_model::node_gres::{Offer, gpu_count, offers};
+use gpu_mem_model::placement::node_gres::{Offer, gpu_count, offers};
 use gpu_mem_model::{GPU, GPU_MEM, MOST_GPUS};
 
 use crate::slurm::bitmap::{self, Bitmap};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use gpu_mem_model::setup::Settings;
+use gpu_mem_model::config::slurm_conf::SlurmConf;
 
 use super::memory::{c_string, name};
 use super::sys;
@@ -14,11 +14,11 @@ pub fn slurm_conf() -> &'static sys::slurm_conf_t {
 }
 
 /// Passes the settings to `read`, which must not keep them past a reconfigure.
-pub fn with_settings<T>(read: impl FnOnce(Settings) -> T) -> T {
+pub fn with_settings<T>(read: impl FnOnce(SlurmConf) -> T) -> T {
     let conf = slurm_conf();
     // SAFETY: these members are null or strings, which last until the next reload.
     let value = |member| unsafe { name(member) }.unwrap_or_default();
-    read(Settings {
+    read(SlurmConf {
         select_type: value(conf.select_type),
         gres_types: value(conf.gres_plugins),
         job_submit_plugins: value(conf.job_submit_plugins),

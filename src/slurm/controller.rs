@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use gpu_mem_model::GPU_MEM;
-use gpu_mem_model::capacity::CardBound;
-use gpu_mem_model::node_gres::{self, Unknown};
+use gpu_mem_model::placement::capacity::CardBound;
+use gpu_mem_model::placement::node_gres::{self, Unknown};
 
 use super::bitmap::Bitmap;
 use super::conf::configured_gres;

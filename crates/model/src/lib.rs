@@ -2,28 +2,20 @@
 //! Nothing here touches Slurm, a driver or a file.
 #![forbid(unsafe_code)]
 
-pub mod binding;
-pub mod capacity;
-pub mod cards;
-pub mod environment;
+pub mod config;
+pub mod error;
+pub mod gres;
 pub mod hostlist;
-pub mod inventory;
-pub mod node_gres;
-pub mod occupancy;
-pub mod plan;
-pub mod pools;
+pub mod node;
+pub mod placement;
 pub mod preload;
 mod refusal;
+pub mod report;
 pub mod request;
-pub mod setup;
-pub mod site;
 pub mod size;
-pub mod snapshot;
-pub mod syntax;
-pub mod usage;
-pub mod verdict;
 
-pub use refusal::{Refusal, quoted};
+pub use error::{Error, Kind, Result, quoted};
+pub use refusal::Refusal;
 
 /// The name of our GRES.
 pub const GPU_MEM: &str = "gpu_mem";

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
-use gpu_mem_model::cards::{DeviceFile, DeviceKind};
-use gpu_mem_model::plan::Configured;
+use gpu_mem_model::node::cards::{DeviceFile, DeviceKind};
+use gpu_mem_model::node::plan::Configured;
 use gpu_mem_model::{Refusal, refuse};
 
 pub fn inspect(paths: Vec<String>, gpu_type: Option<String>) -> Result<Configured, Refusal> {

@@ -1,8 +1,5 @@
-//! A node's own files: its settings, its device files, its processes, and root's records of running shares.
+//! What a node's own files say: its config files and its device files.
 
 pub mod devices;
-pub mod ledger;
-mod lock;
-pub mod process;
-pub mod records;
+pub mod programs;
 pub mod settings;

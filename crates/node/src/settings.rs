@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use gpu_mem_model::site::Site;
+use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::{Refusal, refuse};
 
 /// Beside slurm.conf. The controller does not send it to a configless node, which keeps its own.
@@ -20,12 +20,12 @@ pub fn path(slurm_conf: &Path) -> PathBuf {
     }
 }
 
-pub fn read(slurm_conf: &Path) -> Result<Site, Refusal> {
+pub fn read(slurm_conf: &Path) -> Result<GpuMemConf, Refusal> {
     let path = path(slurm_conf);
     match fs::read(&path) {
-        Ok(bytes) => Site::parse(&String::from_utf8_lossy(&bytes))
+        Ok(bytes) => GpuMemConf::parse(&String::from_utf8_lossy(&bytes))
             .map_err(|(line, refusal)| Refusal(format!("{}:{line}: {refusal}", path.display()))),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Site::default()),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(GpuMemConf::default()),
         Err(error) => refuse!("cannot read {}: {error}", path.display()),
     }
 }

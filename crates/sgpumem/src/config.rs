@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use gpu_mem_model::inventory::{self, Device, Inventory};
+use gpu_mem_model::config::syntax;
+use gpu_mem_model::node::inventory::{self, Device, Inventory};
 use gpu_mem_model::size::{SMALLEST_SHARE_MIB, parse_mib};
-use gpu_mem_model::syntax;
 use gpu_mem_node::settings;
 
 use crate::config_files::{ConfigFile, slurm_conf_path};
@@ -163,7 +163,7 @@ pub fn main(options: Options) -> Outcome {
         .node
         .unwrap_or_else(|| ConfigFile::read(&path).own_node());
     let machine = Machine::probe();
-    let lines = match gpu_mem_nvml::discover(settings::read(&path)?.driver_timeout)?
+    let lines = match gpu_mem_vendor::discover(settings::read(&path)?.driver_timeout)?
         .filter(|found| !found.0.is_empty())
     {
         Some(found) => lines(&node, &found, &machine, options.reserve)?,

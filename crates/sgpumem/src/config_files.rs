@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fmt, fs};
 
-use gpu_mem_model::{Refusal, hostlist, syntax};
+use gpu_mem_model::{Refusal, config::syntax, hostlist};
 
 use crate::installation::short_host_name;
 

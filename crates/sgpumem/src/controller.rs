@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
-use gpu_mem_model::snapshot::Snapshot;
+use gpu_mem_model::report::snapshot::Snapshot;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::Outcome;

@@ -1,13 +1,11 @@
 //! Where Slurm and we are installed, and for which version.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::{env, fmt, fs};
 
+pub use gpu_mem_node::programs::run;
 use object::{Object, ObjectSection, ObjectSymbol};
-
-use crate::Outcome;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u8, pub u8, pub u8);
@@ -27,24 +25,6 @@ pub fn own_library(name: &str) -> PathBuf {
         .unwrap_or(Path::new("/usr"))
         .join("lib/slurm-gpu-mem")
         .join(name)
-}
-
-/// Runs one of Slurm's programs, and gives its output or what it said was wrong.
-pub fn run(program: &str, arguments: &[&str]) -> Outcome<String> {
-    let path = format!(
-        "{}:/usr/local/sbin:/usr/sbin",
-        env::var("PATH").unwrap_or_default()
-    );
-    let output = Command::new(program)
-        .args(arguments)
-        .env("PATH", path)
-        .stdin(Stdio::null())
-        .output();
-    let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
-    }
 }
 
 /// Slurm's default `PluginDir`.

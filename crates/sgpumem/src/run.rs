@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 
 use gpu_mem_ledger::{Ledger, Terms, VARIABLE};
-use gpu_mem_model::environment::SHARE_VARIABLE;
+use gpu_mem_model::node::environment::SHARE_VARIABLE;
 use gpu_mem_model::preload::{GUARD_FILE, with_guard};
 use gpu_mem_model::size::parse_share_mib;
 

@@ -3,13 +3,13 @@
 
 use std::env;
 
+use gpu_mem_model::report::snapshot::{Job, Phase};
+use gpu_mem_model::report::usage::Figures;
 use gpu_mem_model::request::{Request, Scope};
 use gpu_mem_model::size::parse_mib;
-use gpu_mem_model::snapshot::{Job, Phase};
-use gpu_mem_model::usage::Figures;
-use gpu_mem_model::{hostlist, usage};
-use gpu_mem_node::ledger::LedgerFile;
-use gpu_mem_node::records::NodeFolder;
+use gpu_mem_model::{hostlist, report::usage};
+use gpu_mem_state::ledger::LedgerFile;
+use gpu_mem_state::records::NodeFolder;
 
 use crate::installation::run;
 use crate::status::or_unknown;
@@ -76,7 +76,7 @@ impl Reading {
 /// A share for each task is known only as a node's total, which the holdings give.
 fn requested(job: &Job, node: usize) -> Option<u64> {
     let held = job.holdings.get(node).and_then(|held| {
-        gpu_mem_model::node_gres::offers(held).find(|offer| offer.name == "gpu_mem")
+        gpu_mem_model::placement::node_gres::offers(held).find(|offer| offer.name == "gpu_mem")
     });
     held.map(|offer| offer.count).or_else(|| {
         Some(

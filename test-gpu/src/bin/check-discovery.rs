@@ -4,10 +4,10 @@
 use std::env;
 use std::process::Command;
 
-use gpu_mem_model::cards::Vendors;
-use gpu_mem_model::environment::{Selection, for_cuda};
-use gpu_mem_model::plan::{Configured, Plan};
-use gpu_mem_model::site::Site;
+use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::node::cards::Vendors;
+use gpu_mem_model::node::environment::{Selection, for_cuda};
+use gpu_mem_model::node::plan::{Configured, Plan};
 
 fn output(command: &mut Command) -> String {
     let output = command
@@ -18,8 +18,8 @@ fn output(command: &mut Command) -> String {
 }
 
 fn main() {
-    let site = Site::default();
-    let found = gpu_mem_nvml::discover(site.driver_timeout)
+    let site = GpuMemConf::default();
+    let found = gpu_mem_vendor::discover(site.driver_timeout)
         .unwrap()
         .expect("there is no NVIDIA driver");
     let listed = output(Command::new("nvidia-smi").arg("-L"));
@@ -90,7 +90,7 @@ fn main() {
             .unwrap()
             .table(
                 vendors,
-                Site {
+                GpuMemConf {
                     use_uuids,
                     ..site.clone()
                 },

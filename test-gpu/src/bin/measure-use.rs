@@ -9,9 +9,9 @@ use std::time::Duration;
 use std::{env, fs, iter, thread};
 
 use gpu_mem_ledger::{Terms, VARIABLE};
-use gpu_mem_node::ledger::LedgerFile;
-use gpu_mem_node::process::name_and_parent;
-use gpu_mem_nvml::Driver;
+use gpu_mem_state::ledger::LedgerFile;
+use gpu_mem_state::process::name_and_parent;
+use gpu_mem_vendor::Driver;
 
 const INTERVAL: Duration = Duration::from_millis(20);
 

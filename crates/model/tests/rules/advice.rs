@@ -1,7 +1,7 @@
 //! What a job is told to ask for next time.
 
+use gpu_mem_model::report::usage::{Figures, Notice};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_share_mib};
-use gpu_mem_model::usage::{Figures, Notice};
 use proptest::prelude::*;
 
 use crate::seeded;

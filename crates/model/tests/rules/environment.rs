@@ -1,5 +1,5 @@
-use gpu_mem_model::cards::{Card, CardTable, Vendors, number_in_name};
-use gpu_mem_model::environment::{Selection, Target, for_cards, for_cuda};
+use gpu_mem_model::node::cards::{Card, CardTable, Vendors, number_in_name};
+use gpu_mem_model::node::environment::{Selection, Target, for_cards, for_cuda};
 
 use crate::refused;
 

@@ -1,8 +1,10 @@
 //! The parsers of config files and of Slurm's output. `PROPTEST_CASES=1000000` fuzzes them harder.
 
-use gpu_mem_model::site::Site;
-use gpu_mem_model::snapshot::{Job, Node, Phase, Snapshot};
-use gpu_mem_model::{hostlist, node_gres, occupancy, preload, setup, syntax};
+use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::report::snapshot::{Job, Node, Phase, Snapshot};
+use gpu_mem_model::{
+    config::slurm_conf, config::syntax, hostlist, placement::node_gres, preload, report::occupancy,
+};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
@@ -48,9 +50,10 @@ fn ranges() {
 
 #[test]
 fn settings() {
-    let site = Site::parse("\u{feff}GRACE = 10s tolerance=0.5g\r\nGuard=Off # why\n").unwrap();
+    let conf =
+        GpuMemConf::parse("\u{feff}GRACE = 10s tolerance=0.5g\r\nGuard=Off # why\n").unwrap();
     assert_eq!(
-        (site.grace.as_secs(), site.tolerance_mib, site.guard),
+        (conf.grace.as_secs(), conf.tolerance_mib, conf.guard),
         (10, 512, false)
     );
     for (text, line, words) in [
@@ -58,7 +61,7 @@ fn settings() {
         ("GuardPath=lib.so", 1, "absolute"),
         ("Guard=maybe", 1, "yes or no"),
     ] {
-        let (found, refusal) = Site::parse(text).unwrap_err();
+        let (found, refusal) = GpuMemConf::parse(text).unwrap_err();
         assert!(
             found == line && refusal.0.contains(words),
             "{text}: {refusal}"
@@ -86,7 +89,7 @@ proptest! {
 
     #[test]
     fn any_config_text_is_read_or_refused_at_one_of_its_lines(text in CONFIG) {
-        if let Err((line, _)) = Site::parse(&text) {
+        if let Err((line, _)) = GpuMemConf::parse(&text) {
             prop_assert!((1..=text.lines().count()).contains(&line));
         }
     }
@@ -107,7 +110,7 @@ proptest! {
     #[test]
     fn any_gres_text_gives_cards_with_no_more_free_than_they_have(gres in GRES, held in GRES, jobs_are_private: bool) {
         let gres = format!("gpu:2,gpu_mem:900,{gres}");
-        let _ = (setup::node_faults(&gres), node_gres::card_bounds(&gres, node_gres::Unknown::AssumeEqual));
+        let _ = (slurm_conf::node_faults(&gres), node_gres::card_bounds(&gres, node_gres::Unknown::AssumeEqual));
         let node = Node { name: "n".into(), gres, gres_used: held.clone(), ..Node::default() };
         let job = Job { phase: Phase::Holding, nodes: "n".into(), holdings: vec![held], ..Job::default() };
         let snapshot = Snapshot { nodes: vec![node], jobs: vec![job], jobs_are_private };

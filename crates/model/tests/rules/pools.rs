@@ -1,6 +1,6 @@
 use gpu_mem_model::Refusal;
-use gpu_mem_model::inventory::Device;
-use gpu_mem_model::pools::{self, Count};
+use gpu_mem_model::node::inventory::Device;
+use gpu_mem_model::node::pools::{self, Count};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};

@@ -1,6 +1,6 @@
 use gpu_mem_model::Refusal;
-use gpu_mem_model::capacity::{CardBound, check_fits};
-use gpu_mem_model::node_gres::{Unknown, card_bounds, trade_type_for_nodes};
+use gpu_mem_model::placement::capacity::{CardBound, check_fits};
+use gpu_mem_model::placement::node_gres::{Unknown, card_bounds, trade_type_for_nodes};
 use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus, without_single_gpu};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_mib, parse_share_mib};
 use proptest::prelude::*;

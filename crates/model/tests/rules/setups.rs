@@ -1,8 +1,8 @@
-use gpu_mem_model::setup::{Settings, node_faults, refuse_if_any};
+use gpu_mem_model::config::slurm_conf::{SlurmConf, node_faults, refuse_if_any};
 
 use crate::refused;
 
-const SOUND: Settings = Settings {
+const SOUND: SlurmConf = SlurmConf {
     select_type: "select/cons_tres",
     gres_types: "nic,gpu,mps,shard,gpu_mem,scratch",
     job_submit_plugins: "lua,job_submit/gpu_mem",
@@ -21,7 +21,7 @@ fn a_sound_setup_has_no_fault() {
 
 #[test]
 fn one_message_names_every_line_to_change() {
-    let faults = Settings {
+    let faults = SlurmConf {
         select_type: "select/linear",
         gres_types: "gpu_mem,nic",
         job_submit_plugins: "lua",

@@ -1,6 +1,6 @@
 //! Whom the watchdog ends. Only the figures' proportions matter here.
 
-use gpu_mem_model::verdict::{Card, Tenant};
+use gpu_mem_model::report::verdict::{Card, Tenant};
 use proptest::prelude::*;
 
 use crate::seeded;

@@ -1,7 +1,7 @@
 //! The cluster-wide settings.
 
-use gpu_mem_model::node_gres::offers;
-use gpu_mem_model::setup::Settings;
+use gpu_mem_model::config::slurm_conf::SlurmConf;
+use gpu_mem_model::placement::node_gres::offers;
 use gpu_mem_model::{GPU_MEM, hostlist, quoted};
 use gpu_mem_node::settings;
 
@@ -59,7 +59,7 @@ pub fn check_safety(config: &Config, findings: &mut Findings) {
     let slurm = &config.slurm;
     let defaults_to_linear =
         installation::slurm_version().is_some_and(|version| version < Version(23, 2, 0));
-    let settings = Settings {
+    let settings = SlurmConf {
         select_type: slurm.value("SelectType").unwrap_or(if defaults_to_linear {
             "select/linear"
         } else {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use gpu_mem_model::node_gres::offers;
-use gpu_mem_model::{quoted, snapshot};
+use gpu_mem_model::placement::node_gres::offers;
+use gpu_mem_model::{quoted, report::snapshot};
 
 use super::findings::{Findings, RESTART_CONTROLLER, RESTART_SLURMD};
 use super::{Config, Node};

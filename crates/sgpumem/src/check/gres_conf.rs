@@ -1,6 +1,6 @@
 //! gres.conf's lines, each on its own.
 
-use gpu_mem_model::node_gres::parse_count;
+use gpu_mem_model::placement::node_gres::parse_count;
 use gpu_mem_model::{GPU_MEM, quoted};
 
 use super::Config;

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use gpu_mem_model::cards::Vendors;
-use gpu_mem_model::inventory::{self, Described, Inventory, is_nvidia_card};
-use gpu_mem_model::plan::{Configured, Plan};
+use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::node::cards::Vendors;
+use gpu_mem_model::node::inventory::{self, Described, Inventory, is_nvidia_card};
+use gpu_mem_model::node::plan::{Configured, Plan};
 use gpu_mem_model::preload::GUARD_FILE;
-use gpu_mem_model::site::Site;
 use gpu_mem_model::{GPU, MOST_GPUS, Refusal};
-use gpu_mem_node::records::{Loaded, NodeFolder};
 use gpu_mem_node::{devices, settings};
+use gpu_mem_state::records::{Loaded, NodeFolder};
 
 use super::findings::{Findings, RESTART_ALL, RESTART_SLURMD};
 use super::{Config, Node, gres_conf, plugins};
@@ -17,7 +17,7 @@ use crate::config::{self, Machine};
 use crate::installation::own_library;
 
 pub fn check(config: &Config, node: &Node, findings: &mut Findings) {
-    let Ok(site) = settings::read(&config.slurm.path) else {
+    let Ok(conf) = settings::read(&config.slurm.path) else {
         return;
     };
     let mut gpus = listed_gpus(node);
@@ -33,7 +33,7 @@ pub fn check(config: &Config, node: &Node, findings: &mut Findings) {
             .flat_map(|gpu| &gpu.files)
             .any(|file| is_nvidia_card(&real_name(file)));
     let inventory = match nvidia
-        .then(|| gpu_mem_nvml::discover(site.driver_timeout))
+        .then(|| gpu_mem_vendor::discover(conf.driver_timeout))
         .transpose()
     {
         Ok(inventory) => inventory.flatten(),
@@ -85,7 +85,7 @@ pub fn check(config: &Config, node: &Node, findings: &mut Findings) {
         }
     }
     if node.offers_gpu_mem() {
-        match plan(node, &configured, inventory.as_ref(), &site, config) {
+        match plan(node, &configured, inventory.as_ref(), &conf, config) {
             Ok(wanted) => check_running(node, &wanted, inventory.is_some(), findings),
             Err(refusal) => return mismatch(here, refusal),
         }
@@ -186,7 +186,7 @@ fn plan(
     node: &Node,
     gpus: &[Configured],
     inventory: Option<&Inventory>,
-    site: &Site,
+    conf: &GpuMemConf,
     config: &Config,
 ) -> Result<Loaded, Refusal> {
     let plan = Plan::new(gpus, inventory)?;
@@ -200,7 +200,7 @@ fn plan(
             nvidia,
             ..Vendors::default()
         },
-        site.clone(),
+        conf.clone(),
     )?;
     let pools = plan.pools(&node.counts())?;
     if node.detector.is_none() || plugins::has_our_gpu_plugin(config) {
@@ -210,12 +210,12 @@ fn plan(
 }
 
 fn check_running(node: &Node, wanted: &Loaded, has_driver: bool, findings: &mut Findings) {
-    let site = &wanted.table.site;
-    let guard = site
+    let conf = &wanted.table.conf;
+    let guard = conf
         .guard_path
         .as_ref()
         .map_or(own_library(GUARD_FILE), Into::into);
-    if site.guard && !guard.exists() {
+    if conf.guard && !guard.exists() {
         let cause = "the guard is missing, so jobs see the whole card and are ended instead of getting an out-of-memory error";
         findings.fault(
             guard.display(),

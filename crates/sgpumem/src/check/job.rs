@@ -1,8 +1,8 @@
 //! Why a job waits.
 
-use gpu_mem_model::occupancy::CardUse;
+use gpu_mem_model::report::occupancy::CardUse;
+use gpu_mem_model::report::snapshot::Phase;
 use gpu_mem_model::request::{Request, Scope};
-use gpu_mem_model::snapshot::Phase;
 
 use crate::installation::run;
 use crate::{Outcome, controller, status};

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use gpu_mem_model::inventory::cores_value;
-use gpu_mem_model::node_gres::{Offer, offers};
-use gpu_mem_model::pools::{self, Count};
-use gpu_mem_model::{GPU, GPU_MEM, MOST_GPUS, hostlist, setup};
+use gpu_mem_model::node::inventory::cores_value;
+use gpu_mem_model::node::pools::{self, Count};
+use gpu_mem_model::placement::node_gres::{Offer, offers};
+use gpu_mem_model::{GPU, GPU_MEM, MOST_GPUS, config::slurm_conf, hostlist};
 
 use super::findings::{Findings, RESTART_ALL, RESTART_SLURMD};
 use super::{Config, gres_conf, plugins};
@@ -103,7 +103,7 @@ impl<'a> Node<'a> {
     pub fn check(&self, config: &Config, is_here: bool, findings: &mut Findings) -> bool {
         let before = findings.faults();
         if self.offers_gpu_mem() {
-            for fault in setup::node_faults(self.gres()) {
+            for fault in slurm_conf::node_faults(self.gres()) {
                 findings.fault(&self.line.place, fault.cause, fault.fix, RESTART_ALL);
             }
         } else if self.offered(GPU).any(|gpu| gpu.no_consume) {

@@ -8,9 +8,9 @@ use std::time::Duration;
 use std::{env, thread};
 
 use gpu_mem_model::hostlist;
-use gpu_mem_model::occupancy::{self, CardUse};
+use gpu_mem_model::report::occupancy::{self, CardUse};
+use gpu_mem_model::report::snapshot::Snapshot;
 use gpu_mem_model::size::SMALLEST_SHARE_MIB;
-use gpu_mem_model::snapshot::Snapshot;
 use serde::Serialize;
 
 use crate::{Outcome, controller};

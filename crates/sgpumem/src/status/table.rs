@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use gpu_mem_model::occupancy::{CardUse, State};
 use gpu_mem_model::quoted;
+use gpu_mem_model::report::occupancy::{CardUse, State};
 
 use super::{Report, users};
 

@@ -1,0 +1,4 @@
+//! Where a share can run.
+
+pub mod capacity;
+pub mod node_gres;

@@ -1,0 +1,25 @@
+//! `sgpumem watch`: runs the watchdog for this host's node.
+
+use gpu_mem_node::settings;
+
+use crate::Outcome;
+use crate::config_files::{ConfigFile, slurm_conf_path};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The node's name in Slurm [default: SLURMD_NODENAME, or as slurmd would find it]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+}
+
+pub fn main(options: Options) -> Outcome {
+    // SAFETY: geteuid has no preconditions.
+    if unsafe { libc::geteuid() } != 0 {
+        Err("the watchdog must run as root; start it with `systemctl start sgpumem-watch`")?;
+    }
+    let path = slurm_conf_path();
+    let node = options
+        .node
+        .unwrap_or_else(|| ConfigFile::read(&path).own_node());
+    gpu_mem_watchdog::watch(&node, settings::read(&path)?)
+}
