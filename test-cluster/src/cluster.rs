@@ -6,41 +6,15 @@ use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
 
-use crate::sandbox::{PATH, Sandbox};
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::install;
+use crate::sandbox::Sandbox;
 use crate::setup::required_variable;
 use crate::{Hosts, ROOT, Ran, Setup, eventually};
 
 const CONTROLLER: &str = "slurmctld";
-
-/// Compares the installed Slurm with a version such as `23.11` or `23.11.5`.
-pub fn slurm_is_at_least(version: &str) -> bool {
-    fn numbers(version: &str) -> Vec<u32> {
-        version
-            .trim()
-            .split('.')
-            .map(|number| number.parse().expect("a version"))
-            .collect()
-    }
-    static INSTALLED: LazyLock<Vec<u32>> = LazyLock::new(|| {
-        let output = Command::new("slurmd")
-            .arg("-V")
-            .env("PATH", PATH)
-            .output()
-            .expect("no slurmd");
-        numbers(
-            String::from_utf8_lossy(&output.stdout)
-                .rsplit(' ')
-                .next()
-                .unwrap(),
-        )
-    });
-    *INSTALLED >= numbers(version)
-}
 
 pub struct Cluster {
     sandbox: Sandbox,

@@ -9,13 +9,15 @@ mod job;
 mod sandbox;
 mod setup;
 mod shell;
+mod slurm_version;
 mod workbench;
 
-pub use cluster::{Cluster, slurm_is_at_least};
+pub use cluster::Cluster;
 pub use compose::Compose;
 pub use job::Job;
 pub use setup::Setup;
 pub use shell::{Hosts, Ran, eventually};
+pub use slurm_version::{skipped, slurm_is_at_least};
 pub use workbench::{Client, Workbench};
 
 /// The cluster's folder, as its own processes see it.

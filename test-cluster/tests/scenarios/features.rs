@@ -1,6 +1,6 @@
 //! Slurm's optional features, each working with shares or clearly refused.
 
-use test_cluster::{Cluster, Hosts, ROOT, Setup, slurm_is_at_least};
+use test_cluster::{Cluster, Hosts, ROOT, Setup, skipped, slurm_is_at_least};
 
 use crate::{CARD_AND_SHARE, cards};
 
@@ -39,6 +39,8 @@ fn tres_bind_never_takes_the_card_away() {
             "--tres-bind=gres/gpu_mem:per_task:500",
             "--tres-bind=gres/gpu_mem:single:1",
         ]);
+    } else {
+        skipped("the cases with --tres-bind, which came in 23.11");
     }
     for binding in bindings {
         let seen = cluster.srun_sees(&format!("-n2 --gres=gpu_mem:600 {binding}"), CARD_AND_SHARE);
@@ -62,6 +64,7 @@ fn tres_bind_never_takes_the_card_away() {
 fn ll_shared_gres_spreads_shares() {
     let setup = Setup::equal(1, 2, 1000).with("SelectTypeParameters=CR_Core,LL_SHARED_GRES");
     if !slurm_is_at_least("23.11") {
+        skipped("LL_SHARED_GRES came in 23.11");
         return setup.prepare().node_refuses("n1", &["LL_SHARED_GRES"]);
     }
     let cluster = setup.start();
@@ -93,6 +96,7 @@ fn a_share_that_asks_for_stepmgr_has_its_steps_placed_by_the_controller() {
         .with("PrologFlags=Contain")
         .start();
     if !slurm_is_at_least("24.05") {
+        skipped("--stepmgr came in 24.05");
         return cluster
             .user("sbatch --stepmgr --gres=gpu_mem:600 --wrap=true")
             .refused("unrecognized option");

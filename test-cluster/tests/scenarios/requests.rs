@@ -1,6 +1,6 @@
 //! Requests as people type them, from every source.
 
-use test_cluster::{Hosts, Setup, slurm_is_at_least};
+use test_cluster::{Hosts, Setup, skipped, slurm_is_at_least};
 
 use crate::CARD_AND_SHARE;
 
@@ -221,6 +221,7 @@ fn tres_per_task_gives_each_task_its_size_and_frees_it_all() {
     let cluster = Setup::equal(1, 2, 4096).start();
     let options = "-n2 --tres-per-task=gres/gpu_mem:2G";
     if !slurm_is_at_least("23.11") {
+        skipped("a share with --tres-per-task needs 23.11");
         let words = if slurm_is_at_least("23.02") {
             "--gres=gpu_mem:SIZE"
         } else {

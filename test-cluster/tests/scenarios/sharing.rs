@@ -1,6 +1,6 @@
 //! No card is overbooked, and a whole GPU is whole.
 
-use test_cluster::{Hosts, ROOT, Setup, churn, slurm_is_at_least};
+use test_cluster::{Hosts, ROOT, Setup, churn, skipped, slurm_is_at_least};
 
 use crate::{CARD_AND_SHARE, cards};
 
@@ -88,7 +88,9 @@ fn a_share_cancelled_during_the_controllers_prolog_gives_no_card_away() {
     assert_eq!(whole.runs().field("%N"), "n2");
     let second = cluster.submit("--gres=gpu:1");
     second.waits();
-    if !slurm_is_at_least("23.11.5") {
+    if slurm_is_at_least("23.11.5") {
+        skipped("the part about excluded nodes, which only Slurm before 23.11.5 needs");
+    } else {
         let said = cluster.user("sbatch --gres=gpu:1 --wrap=true").stderr;
         assert!(said.contains("whole-GPU jobs are kept off"), "{said}");
         cluster
