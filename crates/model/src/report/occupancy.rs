@@ -1,13 +1,15 @@
-//! Who holds what of each card, worked out from a snapshot. Slurm keeps no such table for users.
+//! Who holds what of each card. Slurm has no such table for users, so it is worked out from each
+//! node's `Gres=` and from the GRES that each job holds there.
 
 use std::collections::HashMap;
+use std::iter;
 
 use serde::Serialize;
 
-use super::snapshot::{Node, Phase, Snapshot};
-use crate::hostlist;
-use crate::placement::node_gres::{gpu_count, offers};
-use crate::{GPU, GPU_MEM, MOST_GPUS};
+use super::snapshot::{Job, Node, Phase, Snapshot};
+use crate::gres::{self, Entry};
+use crate::placement::node_gres::gpu_count;
+use crate::{GPU, GPU_MEM, MOST_GPUS, hostlist};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +17,7 @@ pub enum State {
     Free,
     Shared,
     Whole,
+    /// A job that `PrivateData` hides may have a share of it.
     Unknown,
 }
 
@@ -27,7 +30,7 @@ pub struct Holder {
     pub mib: Option<u64>,
 }
 
-/// `None` is what cannot be known.
+/// One card of a node. `None` stands for what Slurm does not tell, and for a type that is not set.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct CardUse {
     /// Its position on the node, as in `SLURM_JOB_GPUS`.
@@ -41,221 +44,231 @@ pub struct CardUse {
     pub jobs: Vec<Holder>,
 }
 
-/// One `name[:type]:count(detail)` of a job's holdings or a node's `GresUsed`.
-struct Held<'a> {
-    name: &'a str,
-    gpu_type: Option<&'a str>,
-    count: u64,
-    /// Each card with its MiB, where those are given.
-    cards: Vec<(usize, Option<u64>)>,
-    /// The size of every card on the node, where Slurm prints them.
-    sizes: Vec<u64>,
-}
-
-fn parse_held(text: &str) -> impl Iterator<Item = Held<'_>> {
-    // An absent type is printed as "(null)", so a detail is a bracket that follows a digit.
-    let mut rest = text;
-    std::iter::from_fn(move || {
-        rest = rest.trim_start_matches(',');
-        let ends = |&(at, character): &(usize, char)| {
-            character == ',' || character == '(' && !rest[..at].ends_with(':')
-        };
-        let (entry, tail) = rest.split_at(
-            rest.char_indices()
-                .find(ends)
-                .map_or(rest.len(), |(at, _)| at),
-        );
-        let (detail, after) = tail
-            .strip_prefix('(')
-            .and_then(|tail| tail.split_once(')'))
-            .unwrap_or(("", tail));
-        rest = after;
-        let offer = offers(entry).next()?;
-        let count = entry
-            .rsplit(':')
-            .next()
-            .and_then(|count| count.parse().ok())
-            .unwrap_or(0);
-        let pairs = detail.split(',').map(|pair| {
-            let (used, size) = pair.split_once('/')?;
-            used.parse::<u64>().ok().zip(size.parse::<u64>().ok())
-        });
-        let pairs: Vec<_> = pairs.collect::<Option<_>>().unwrap_or_default();
-        let indexes = detail
-            .strip_prefix("IDX:")
-            .and_then(hostlist::numbers)
-            .unwrap_or_default();
-        let used = pairs
-            .iter()
-            .enumerate()
-            .filter(|(_, (used, _))| *used > 0)
-            .map(|(card, (used, _))| (card, Some(*used)));
-        Some(Held {
-            name: offer.name,
-            gpu_type: offer.gres_type.filter(|name| !name.is_empty()),
-            count,
-            cards: indexes
-                .into_iter()
-                .map(|card| (card, None))
-                .chain(used)
-                .collect(),
-            sizes: pairs.iter().map(|(_, size)| *size).collect(),
-        })
-    })
-}
+/// A job, and the list of GRES that it holds on one node.
+type Holding<'a> = (&'a Job, &'a str);
 
 /// The cards of each node that offers `gpu_mem`.
 pub fn of_cluster(snapshot: &Snapshot) -> Vec<(&Node, Vec<CardUse>)> {
-    let mut by_node: HashMap<String, Vec<(Holder, Held)>> = HashMap::new();
-    for job in snapshot
-        .jobs
-        .iter()
-        .filter(|job| job.phase == Phase::Holding)
-    {
-        for (node, holdings) in hostlist::expand(&job.nodes)
-            .unwrap_or_default()
-            .into_iter()
-            .zip(&job.holdings)
-        {
-            let holder = Holder {
-                job: job.id,
-                uid: job.user,
-                name: job.name.clone(),
-                mib: None,
-            };
-            by_node
-                .entry(node)
-                .or_default()
-                .extend(parse_held(holdings).map(|held| (holder.clone(), held)));
+    let holdings = holdings_by_node(&snapshot.jobs);
+    let mut nodes = Vec::new();
+    for node in &snapshot.nodes {
+        if entries_for(GPU_MEM, &node.gres).next().is_some() {
+            let here = holdings.get(&node.name).map_or(&[][..], Vec::as_slice);
+            nodes.push((node, of_node(node, here, snapshot.jobs_are_private)));
         }
     }
-    (snapshot.nodes.iter())
-        .filter(|node| offers(&node.gres).any(|offer| offer.name == GPU_MEM))
-        .map(|node| {
-            (
-                node,
-                of_node(
-                    node,
-                    by_node.remove(&node.name).unwrap_or_default(),
-                    snapshot.jobs_are_private,
-                ),
-            )
-        })
-        .collect()
+    nodes
 }
 
-fn of_node(node: &Node, holdings: Vec<(Holder, Held)>, private: bool) -> Vec<CardUse> {
-    let blank = |index| CardUse {
-        index: Some(index),
-        gpu_type: None,
-        state: if private { State::Unknown } else { State::Free },
-        size_mib: None,
-        allocated_mib: None,
-        free_mib: None,
-        jobs: Vec::new(),
+fn entries_for<'a>(name: &'static str, list: &'a str) -> impl Iterator<Item = Entry<'a>> {
+    gres::entries(list).filter(move |entry| entry.is(name))
+}
+
+fn holdings_by_node(jobs: &[Job]) -> HashMap<String, Vec<Holding<'_>>> {
+    let mut by_node: HashMap<_, Vec<_>> = HashMap::new();
+    for job in jobs.iter().filter(|job| job.phase == Phase::Holding) {
+        let nodes = hostlist::expand(&job.nodes).unwrap_or_default();
+        for (node, list) in nodes.into_iter().zip(&job.holdings) {
+            by_node.entry(node).or_default().push((job, list.as_str()));
+        }
+    }
+    by_node
+}
+
+fn of_node(node: &Node, holdings: &[Holding], jobs_are_private: bool) -> Vec<CardUse> {
+    let may_hide_shares = jobs_are_private && !has_no_shares(node);
+    let state = if may_hide_shares {
+        State::Unknown
+    } else {
+        State::Free
     };
-    let mut cards: Vec<_> = (0..gpu_count(&node.gres, None).min(MOST_GPUS) as usize)
-        .map(blank)
+    let card_count = gpu_count(&node.gres, None).min(MOST_GPUS) as usize;
+    let mut cards: Vec<_> = (0..card_count)
+        .map(|index| CardUse::new(index, state))
         .collect();
-    let mut mark = |held: &Held, holder: Option<&Holder>| {
-        cards
-            .iter_mut()
-            .zip(&held.sizes)
-            .for_each(|(card, &size)| card.size_mib = Some(size));
-        for &(index, mib) in held
-            .cards
-            .iter()
-            .filter(|_| [GPU, GPU_MEM].contains(&held.name))
-        {
-            let Some(card) = cards.get_mut(index) else {
-                continue;
-            };
-            let is_share = held.name == GPU_MEM;
-            card.state = if is_share {
-                State::Shared
-            } else {
-                State::Whole
-            };
-            card.gpu_type = held.gpu_type.map(String::from).or(card.gpu_type.take());
-            let mib = is_share.then(|| mib.unwrap_or(held.count));
-            card.jobs.extend(holder.map(|holder| Holder {
-                mib,
-                ..holder.clone()
-            }));
+
+    // Nodes and jobs are fetched at different moments and may disagree, so the node's own list
+    // of whole GPUs is used only where the jobs that hold them may be hidden.
+    if jobs_are_private {
+        for entry in entries_for(GPU, &node.gres_used) {
+            record_whole_gpus(&mut cards, entry, None);
         }
-    };
-    // Nodes and jobs are asked for at different moments, so the node's word counts only where jobs are hidden.
-    parse_held(&node.gres_used)
-        .filter(|held| private && held.name == GPU)
-        .for_each(|held| mark(&held, None));
-    holdings
-        .iter()
-        .for_each(|(holder, held)| mark(held, Some(holder)));
-    name_types(&node.gres, &mut cards);
-    // On an idle node nothing can be hidden.
-    let idle = node.state.starts_with("IDLE");
+    }
+    for &(job, list) in holdings {
+        for entry in entries_for(GPU, list) {
+            record_whole_gpus(&mut cards, entry, Some(job));
+        }
+        for entry in entries_for(GPU_MEM, list) {
+            record_share(&mut cards, entry, job);
+        }
+    }
+    fill_in_types(&mut cards, &node.gres);
     for (position, card) in cards.iter_mut().enumerate() {
-        card.size_mib = card
-            .size_mib
-            .or_else(|| even_size(&node.gres, card.gpu_type.as_deref(), position));
-        if card.state == State::Unknown && idle {
-            card.state = State::Free;
+        if card.size_mib.is_none() {
+            card.size_mib = configured_size(&node.gres, card.gpu_type.as_deref(), position);
         }
-        card.allocated_mib = match card.state {
-            State::Free => Some(0),
-            State::Whole => card.size_mib,
-            _ => (!private).then(|| card.jobs.iter().filter_map(|holder| holder.mib).sum()),
-        };
-        card.free_mib = match card.state {
-            State::Whole => Some(0),
-            _ => card
-                .size_mib
-                .zip(card.allocated_mib)
-                .map(|(size, allocated)| size.saturating_sub(allocated)),
-        };
+        card.add_up(jobs_are_private);
     }
     cards
 }
 
-/// Slurm says how many cards of each type a node has, and where only for those in use.
-fn name_types(gres: &str, cards: &mut [CardUse]) {
-    let mut left: Vec<_> = offers(gres)
-        .filter(|offer| offer.name == GPU)
-        .flat_map(|offer| std::iter::repeat_n(offer.gres_type, offer.count.min(MOST_GPUS) as usize))
-        .collect();
-    for known in cards.iter().filter_map(|card| card.gpu_type.as_deref()) {
-        left.iter()
-            .position(|&name| name == Some(known))
-            .map(|at| left.remove(at));
-    }
-    let one_type = left.windows(2).all(|pair| pair[0] == pair[1]);
-    let anonymous_holders = cards
-        .iter()
-        .any(|card| card.gpu_type.is_none() && (card.size_mib.is_some() || !card.jobs.is_empty()));
-    if one_type || !anonymous_holders {
-        for (card, name) in cards
-            .iter_mut()
-            .filter(|card| card.gpu_type.is_none())
-            .zip(left)
-        {
-            card.gpu_type = name.map(String::from);
-            card.index = card.index.filter(|_| one_type);
+/// `IDLE` alone does not show it: a node is idle while its jobs are suspended, and they keep
+/// their GRES. Nor does `GresUsed` alone: before Slurm 23.11.5 it can leave out a shared card.
+fn has_no_shares(node: &Node) -> bool {
+    node.state.starts_with("IDLE")
+        && entries_for(GPU_MEM, &node.gres_used).all(|entry| entry.count() == 0)
+}
+
+/// Reads an entry such as `gpu:a100:2(IDX:0,3)`.
+fn record_whole_gpus(cards: &mut [CardUse], entry: Entry, job: Option<&Job>) {
+    for index in listed_cards(entry.detail) {
+        if let Some(card) = cards.get_mut(index) {
+            card.mark(State::Whole, entry.gres_type());
+            card.jobs.extend(job.map(|job| Holder::new(job, None)));
         }
     }
 }
 
-/// A card's part of the count that covers it, if all the cards under that count are of one type.
-fn even_size(gres: &str, gpu_type: Option<&str>, position: usize) -> Option<u64> {
-    // A new 22.05 controller shows a count of 0 until a node with running shares has registered.
-    let count = offers(gres).filter(|offer| offer.count > 0).find(|offer| {
-        offer.name == GPU_MEM && (offer.gres_type.is_none() || offer.gres_type == gpu_type)
-    })?;
-    let cards = gpu_count(gres, count.gres_type);
-    let alike: u64 = offers(gres)
-        .filter(|gpu| gpu.name == GPU && gpu.gres_type == gpu_type)
-        .map(|gpu| gpu.count)
-        .sum();
-    let gets_remainder =
-        cards == gpu_count(gres, None) && (position as u64) < count.count.checked_rem(cards)?;
-    (alike == cards).then(|| count.count / cards + u64::from(gets_remainder))
+/// Reads `gpu_mem:600(IDX:1)`. From Slurm 23.11 the same share is `gpu_mem:600(0/1000,600/1000)`,
+/// which also gives the size of every card on the node.
+fn record_share(cards: &mut [CardUse], entry: Entry, job: &Job) {
+    let hold = |card: &mut CardUse, mib| {
+        card.mark(State::Shared, entry.gres_type());
+        card.jobs.push(Holder::new(job, Some(mib)));
+    };
+    if let Some(amounts) = held_and_size_of_each_card(entry.detail) {
+        for (card, (held_mib, size_mib)) in cards.iter_mut().zip(amounts) {
+            card.size_mib = Some(size_mib);
+            if held_mib > 0 {
+                hold(card, held_mib);
+            }
+        }
+    } else {
+        for index in listed_cards(entry.detail) {
+            if let Some(card) = cards.get_mut(index) {
+                hold(card, entry.count());
+            }
+        }
+    }
+}
+
+/// The positions in `IDX:0,2-3`. For none, Slurm prints `IDX:` or `IDX:N/A`.
+fn listed_cards(detail: &str) -> Vec<usize> {
+    let ranges = detail.strip_prefix("IDX:");
+    ranges.and_then(hostlist::numbers).unwrap_or_default()
+}
+
+/// The pairs in `0/1000,600/1000`.
+fn held_and_size_of_each_card(detail: &str) -> Option<Vec<(u64, u64)>> {
+    let parse_pair = |pair: &str| {
+        let (held, size) = pair.split_once('/')?;
+        Some((held.parse().ok()?, size.parse().ok()?))
+    };
+    detail.split(',').map(parse_pair).collect()
+}
+
+/// Gives a type to the cards that no holding has named. `Gres=` says how many cards of each type
+/// the node has, but not at which positions.
+fn fill_in_types(cards: &mut [CardUse], node_gres: &str) {
+    let mut types_left: Vec<_> = entries_for(GPU, node_gres)
+        .flat_map(|gpus| iter::repeat_n(gpus.gres_type(), gpus.count().min(MOST_GPUS) as usize))
+        .collect();
+    for named in cards.iter().filter_map(|card| card.gpu_type.as_deref()) {
+        if let Some(at) = types_left.iter().position(|&left| left == Some(named)) {
+            types_left.remove(at);
+        }
+    }
+    let unnamed: Vec<_> = cards
+        .iter_mut()
+        .filter(|card| card.gpu_type.is_none())
+        .collect();
+    let one_type_left = types_left.windows(2).all(|pair| pair[0] == pair[1]);
+    // With several types left, a row can show a type or a position, but not both. A size or a
+    // job is known by position, so then the position stays.
+    let known_by_position = unnamed
+        .iter()
+        .any(|card| card.size_mib.is_some() || !card.jobs.is_empty());
+    if !one_type_left && known_by_position {
+        return;
+    }
+    for (card, gpu_type) in unnamed.into_iter().zip(types_left) {
+        card.gpu_type = gpu_type.map(String::from);
+        if !one_type_left {
+            card.index = None;
+        }
+    }
+}
+
+/// A card's equal part of the `gpu_mem` count that covers it. There is none if the count covers
+/// cards of several types, as they may differ in size.
+fn configured_size(node_gres: &str, gpu_type: Option<&str>, position: usize) -> Option<u64> {
+    // A restarted 22.05 controller shows a count of 0 until a node with shares has registered.
+    let memory = entries_for(GPU_MEM, node_gres)
+        .filter(|memory| memory.count() > 0)
+        .find(|memory| memory.gres_type().is_none() || memory.gres_type() == gpu_type)?;
+    let covered_cards = gpu_count(node_gres, memory.gres_type());
+    let cards_of_this_type = entries_for(GPU, node_gres)
+        .filter(|gpus| gpus.gres_type() == gpu_type)
+        .fold(0u64, |sum, gpus| sum.saturating_add(gpus.count()));
+    if covered_cards == 0 || covered_cards != cards_of_this_type {
+        return None;
+    }
+    // The first cards under a count get one MiB each of its remainder. Which are the first is
+    // known only where the count covers the whole node.
+    let covers_node = covered_cards == gpu_count(node_gres, None);
+    let gets_remainder = covers_node && (position as u64) < memory.count() % covered_cards;
+    Some(memory.count() / covered_cards + u64::from(gets_remainder))
+}
+
+impl Holder {
+    fn new(job: &Job, mib: Option<u64>) -> Self {
+        Self {
+            job: job.id,
+            uid: job.user,
+            name: job.name.clone(),
+            mib,
+        }
+    }
+}
+
+impl CardUse {
+    fn new(index: usize, state: State) -> Self {
+        Self {
+            index: Some(index),
+            gpu_type: None,
+            state,
+            size_mib: None,
+            allocated_mib: None,
+            free_mib: None,
+            jobs: Vec::new(),
+        }
+    }
+
+    fn mark(&mut self, state: State, gpu_type: Option<&str>) {
+        self.state = state;
+        if let Some(gpu_type) = gpu_type {
+            self.gpu_type = Some(gpu_type.to_owned());
+        }
+    }
+
+    /// Sets what is allocated and what is free, from the state, the size and the holders.
+    fn add_up(&mut self, jobs_are_private: bool) {
+        self.allocated_mib = match self.state {
+            State::Free => Some(0),
+            State::Whole => self.size_mib,
+            State::Unknown => None,
+            // Hidden jobs may have shares beside those that are shown.
+            State::Shared if jobs_are_private => None,
+            State::Shared => {
+                let shares = self.jobs.iter().filter_map(|holder| holder.mib);
+                Some(shares.fold(0, u64::saturating_add))
+            }
+        };
+        self.free_mib = match (self.state, self.size_mib, self.allocated_mib) {
+            (State::Whole, _, _) => Some(0),
+            // Unequal cards with no types show as equal, so more than the size may be allocated.
+            (_, Some(size), Some(allocated)) => Some(size.saturating_sub(allocated)),
+            _ => None,
+        };
+    }
 }

@@ -14,7 +14,9 @@ pub struct Snapshot {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
+    /// Its `Gres=`, such as `gpu:2(S:0),gpu_mem:48K(S:0)`.
     pub gres: String,
+    /// Its `GresUsed=`, such as `gpu:(null):1(IDX:1),gpu_mem:(null):1(IDX:0)`. Both count cards.
     pub gres_used: String,
     pub partitions: String,
     /// Such as `MIXED+DRAIN`.
@@ -38,8 +40,9 @@ pub struct Job {
     pub name: String,
     pub phase: Phase,
     pub partitions: String,
-    /// Its TRES lists, joined.
+    /// What it asks for per job, node, socket and task, as one list.
     pub request: String,
+    /// Such as `n[1-2]`.
     pub nodes: String,
     /// For each of its nodes, what `scontrol -d show job` prints after `GRES=`.
     pub holdings: Vec<String>,
@@ -47,6 +50,7 @@ pub struct Job {
 }
 
 impl Node {
+    /// Whether the node is up, and has no flag that keeps ordinary jobs off it.
     pub fn takes_jobs(&self) -> bool {
         let mut words = self.state.split('+');
         let blocked = [

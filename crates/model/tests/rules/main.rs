@@ -2,6 +2,7 @@
 
 mod advice;
 mod environment;
+mod occupancy;
 mod parsers;
 mod pools;
 mod requests;
