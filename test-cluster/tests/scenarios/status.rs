@@ -86,6 +86,41 @@ fn each_card_is_whole_shared_or_free() {
 }
 
 #[test]
+fn the_table_is_laid_out_as_the_docs_show() {
+    let cluster = Setup::equal(1, 2, 24576)
+        .node("a-long-name", "Gres=gpu:a100_80gb:1,gpu_mem:81920")
+        .gres_conf(
+            "NodeName=n1 Name=gpu File=/dev/nvidia[0-1]\n\
+             NodeName=a-long-name Name=gpu Type=a100_80gb File=/dev/nvidia2",
+        )
+        .start();
+    for options in ["-J second --gres=gpu_mem:10G", "-J third --gres=gpu_mem:8G"] {
+        cluster.submit(&format!("-w n1 {options}")).runs();
+    }
+    assert_eq!(
+        cluster.user("sgpumem status -n n1").ok(),
+        r#"NODE GPU TYPE STATE   SIZE_MIB ALLOC_MIB FREE_MIB USE          JOBS
+n1     0 -    shared     24576     18432     6144 [########..] 1 bin "second" 10240, 2 bin "third" 8192
+n1     1 -    free       24576         0    24576 [..........]
+
+Largest request that could start now: gpu_mem:24576, on n1"#
+    );
+    cluster
+        .admin("scontrol update node=a-long-name state=drain reason=repair")
+        .ok();
+    let drained = r#"NODE        GPU TYPE      STATE   SIZE_MIB ALLOC_MIB FREE_MIB USE          JOBS
+a-long-name   0 a100_80gb free       81920         0    81920 [..........] (node is idle+drain)
+n1            0 -         shared     24576     18432     6144 [########..] 1 bin "second" 10240, 2 bin "third" 8192
+n1            1 -         free       24576         0    24576 [..........]
+
+Largest request that could start now: gpu_mem:24576, on n1"#;
+    assert_eq!(cluster.user("sgpumem status").ok(), drained);
+    let in_colour = r"SHELL=/bin/sh script -qc 'sgpumem status' /dev/null";
+    let colour_removed = format!(r"{in_colour} | sed 's/\x1b\[[0-9]*m//g; s/\r//'");
+    assert_eq!(cluster.user(&colour_removed).ok(), drained);
+}
+
+#[test]
 fn typed_cards_have_their_own_sizes() {
     let gres_conf = "Name=gpu Type=t4 File=/dev/nvidia0\nName=gpu Type=a100 File=/dev/nvidia[1-2]";
     let cluster = Setup::one_node(
@@ -142,6 +177,22 @@ fn private_jobs_stay_private_and_what_is_hidden_is_unknown() {
             .ok()
             .contains("root \"secret\" 600")
     );
+}
+
+#[test]
+fn a_private_share_that_is_suspended_does_not_show_as_free_memory() {
+    let cluster = Setup::equal(1, 1, 1000).with("PrivateData=jobs").start();
+    let id = cluster
+        .admin("sbatch --parsable --gres=gpu_mem:600 --wrap='sleep 600'")
+        .ok();
+    cluster.wait_for(&format!("squeue -h -t running -j {id}"));
+    cluster.admin(&format!("scontrol suspend {id}")).ok();
+    cluster.wait_for("sinfo -h -t idle -o %N");
+    assert_eq!(
+        table(&cluster, ""),
+        "n1 0 - unknown 1000 ? ? [??????????]\nLargest request that could start now: unknown"
+    );
+    cluster.submit("--gres=gpu_mem:600").waits();
 }
 
 #[test]
@@ -242,4 +293,18 @@ fn check_says_why_a_job_waits() {
         .admin("scontrol update node=n1 state=drain reason=repair")
         .ok();
     assert!(why("--gres=gpu_mem:100").contains("on a node that takes no jobs"));
+}
+
+/// From Slurm 23.11, once a share runs on the node, its unused cards show a position and no type.
+#[test]
+fn check_does_not_rule_out_a_card_whose_type_is_not_shown() {
+    let gres_conf = "Name=gpu Type=t4 File=/dev/nvidia0\nName=gpu Type=a100 File=/dev/nvidia[1-2]";
+    let gres = "gpu:t4:1,gpu:a100:2,gpu_mem:t4:500,gpu_mem:a100:4000";
+    let cluster = Setup::one_node(gres, gres_conf).start();
+    cluster.submit("--gres=gpu_mem:a100:200").runs();
+    let held = cluster.submit("--hold --gres=gpu_mem:t4:400");
+    let why = cluster
+        .user(&format!("sgpumem check --job {}", held.id))
+        .ok();
+    assert!(why.contains("n1 has enough free"), "{why}");
 }

@@ -1,95 +1,118 @@
-//! Why a job waits.
+//! `sgpumem check --job`: why a job waits.
 
-use gpu_mem_model::report::occupancy::CardUse;
-use gpu_mem_model::report::snapshot::Phase;
-use gpu_mem_model::request::{Request, Scope};
+use gpu_mem_model::error;
+use gpu_mem_model::placement::node_gres::gpu_count;
+use gpu_mem_model::report::occupancy::{CardUse, State};
+use gpu_mem_model::report::snapshot::{Job, Phase, Snapshot};
+use gpu_mem_model::request::{Request, Scope, Share};
 
 use crate::installation::run;
-use crate::{Outcome, controller, status};
+use crate::status::{self, NodeReport, Report};
+use crate::{Outcome, controller};
 
 pub fn explain(id: u32) -> Outcome {
     let snapshot = controller::snapshot(true)?;
-    let job = snapshot
-        .jobs
-        .iter()
-        .find(|job| job.id == id)
-        .ok_or(format!(
-            "the controller shows you no job {id} that asks for GPUs"
-        ))?;
-    if job.phase != Phase::Pending {
-        println!(
-            "Job {id} does not wait: it {}.",
-            if job.phase == Phase::Holding {
-                "has its GPU"
-            } else {
-                "has ended"
-            }
-        );
-        return Ok(());
-    }
-    let reason = run("squeue", &["-h", "-j", &id.to_string(), "-o", "%r"])?;
-    let reason = reason.lines().next().unwrap_or_default();
-    let partitions: Vec<_> = job.partitions.split(',').map(String::from).collect();
-    let report = status::report(&snapshot, None, &partitions);
-    let cards = || {
-        report
-            .nodes
-            .iter()
-            .flat_map(|node| node.cards.iter().map(move |card| (node, card)))
+    let Some(job) = snapshot.jobs.iter().find(|job| job.id == id) else {
+        return Err(error!(
+            Request,
+            "the controller shows you no job {id} that asks for GPUs",
+            "`squeue` lists the jobs that you may see"
+        )
+        .into());
     };
-    let Some(Request { share, .. }) = Request::parse(&[(Scope::Node, &job.request)])? else {
-        let shared = cards()
-            .filter(|(_, card)| card.jobs.iter().any(|holder| holder.mib.is_some()))
-            .count();
-        println!(
-            "Job {id} asks for whole GPUs, and {shared} of {} hold shares. Slurm's reason is {reason}.",
-            cards().count()
-        );
-        return Ok(());
-    };
-    let of_type = |card: &CardUse| share.gpu_type.is_none() || share.gpu_type == card.gpu_type;
-    let large: Vec<_> = cards()
-        .filter(|(_, card)| of_type(card) && card.size_mib.is_none_or(|size| size >= share.mib))
-        .collect();
-    let in_service: Vec<_> = large.iter().filter(|(node, _)| node.takes_jobs).collect();
-    println!(
-        "Job {id} asks for {} MiB on one GPU in partition {}.",
-        share.mib, job.partitions
-    );
-    match in_service.iter().max_by_key(|(_, card)| card.free_mib) {
-        None if large.is_empty() => println!(
-            "No GPU there is that large, so it will never start. Ask for less, or for another partition."
-        ),
-        None => println!(
-            "Every GPU that is large enough is on a node that takes no jobs, such as {} ({}).",
-            large[0].0.name, large[0].0.state
-        ),
-        Some((node, card)) if card.free_mib >= Some(share.mib) => {
-            println!(
-                "It does not wait for GPU memory: {} has enough free. Slurm's reason is {reason}.",
-                node.name
-            );
-        }
-        _ if in_service.iter().any(|(_, card)| card.free_mib.is_none()) => {
-            println!("How much is free is hidden from you. Slurm's reason is {reason}.");
-        }
-        Some((node, card)) => {
-            let free: u64 = in_service
-                .iter()
-                .filter_map(|(_, card)| card.free_mib)
-                .sum();
-            let holders: Vec<_> = card
-                .jobs
-                .iter()
-                .map(|holder| holder.job.to_string())
-                .collect();
-            println!(
-                "It waits for GPU memory. {free} MiB is free in all, but the most on one GPU is {} MiB, on {}, beside job {}.",
-                card.free_mib.unwrap_or(0),
-                node.name,
-                holders.join(", ")
-            );
-        }
+    match job.phase {
+        Phase::Pending => explain_pending(job, &snapshot)?,
+        Phase::Holding => println!("Job {id} does not wait: it has its GPU."),
+        Phase::Ended => println!("Job {id} does not wait: it has ended."),
     }
     Ok(())
+}
+
+fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
+    let id = job.id;
+    let reasons = run("squeue", &["-h", "-j", &id.to_string(), "-o", "%r"])?;
+    let slurms_reason = reasons.lines().next().unwrap_or_default();
+    let partitions: Vec<_> = job.partitions.split(',').map(String::from).collect();
+    let report = status::report(snapshot, None, &partitions);
+    if let Some(Request { share, .. }) = Request::parse(&[(Scope::Node, &job.request)])? {
+        println!(
+            "Job {id} asks for {} MiB on one GPU in partition {}.",
+            share.mib, job.partitions
+        );
+        println!("{}", why_share_waits(&share, &report, slurms_reason));
+    } else {
+        let all = report.cards().count();
+        let shared = report
+            .cards()
+            .filter(|(_, card)| card.state == State::Shared)
+            .count();
+        let at_least = if snapshot.jobs_are_private {
+            "at least "
+        } else {
+            ""
+        };
+        println!(
+            "Job {id} asks for whole GPUs, and {at_least}{shared} of {all} hold shares. \
+             Slurm's reason is {slurms_reason}."
+        );
+    }
+    Ok(())
+}
+
+fn why_share_waits(share: &Share, report: &Report, slurms_reason: &str) -> String {
+    let (in_service, out_of_service): (Vec<_>, Vec<_>) = report
+        .cards()
+        .filter(|(node, card)| may_hold(node, card, share))
+        .partition(|(node, _)| node.takes_jobs);
+    let Some((node, emptiest)) = in_service.iter().max_by_key(|(_, card)| card.free_mib) else {
+        return match out_of_service.first() {
+            Some((node, _)) => format!(
+                "Every GPU that is large enough is on a node that takes no jobs, such as {} ({}).",
+                node.name, node.state
+            ),
+            None => "No GPU there is that large, so it will never start. \
+                     Ask for less, or for another partition."
+                .to_owned(),
+        };
+    };
+    let most_free = emptiest.free_mib.unwrap_or(0);
+    if most_free >= share.mib {
+        return format!(
+            "It does not wait for GPU memory: {} has enough free. Slurm's reason is {slurms_reason}.",
+            node.name
+        );
+    }
+    let all_free: Option<u64> = in_service.iter().map(|(_, card)| card.free_mib).sum();
+    let Some(all_free) = all_free else {
+        return format!("How much is free is hidden from you. Slurm's reason is {slurms_reason}.");
+    };
+    let holders: Vec<_> = emptiest
+        .jobs
+        .iter()
+        .map(|holder| holder.job.to_string())
+        .collect();
+    format!(
+        "It waits for GPU memory. {all_free} MiB is free in all, but the most on one GPU is \
+         {most_free} MiB, on {}, beside job {}.",
+        node.name,
+        holders.join(", ")
+    )
+}
+
+/// Whether the card could hold the share once it is empty. A size or a type that is not known
+/// does not rule it out.
+fn may_hold(node: &NodeReport, card: &CardUse, share: &Share) -> bool {
+    if card.size_mib.is_some_and(|size| size < share.mib) {
+        return false;
+    }
+    if share.gpu_type.is_none() || card.gpu_type == share.gpu_type {
+        return true;
+    }
+    let known_of_that_type = node
+        .cards
+        .iter()
+        .filter(|other| other.gpu_type == share.gpu_type)
+        .count();
+    card.gpu_type.is_none()
+        && gpu_count(node.gres, share.gpu_type.as_deref()) > known_of_that_type as u64
 }

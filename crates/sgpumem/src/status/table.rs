@@ -1,97 +1,105 @@
-//! The report as text, a line for each card.
+//! The report as text, with a row for each card.
 
-use std::collections::HashMap;
-use std::fmt::Write;
+use std::io::{self, Write};
 
 use gpu_mem_model::quoted;
-use gpu_mem_model::report::occupancy::{CardUse, State};
+use gpu_mem_model::report::occupancy::{CardUse, Holder, State};
+use tabwriter::TabWriter;
 
-use super::{Report, users};
+use super::cards::{NodeReport, Report};
+use super::users::UserNames;
 
-const BAR_WIDTH: u64 = 10;
+/// `STATE` is as wide as `unknown`, so that the columns stay in place under `--watch`.
+const HEADINGS: &str = "NODE\tGPU\tTYPE\tSTATE  \tSIZE_MIB\tALLOC_MIB\tFREE_MIB\tUSE\tJOBS";
+const BAR_WIDTH: usize = 10;
 
 pub fn or_unknown<T: ToString>(value: Option<T>) -> String {
     value.map_or("?".to_owned(), |value| value.to_string())
 }
 
-fn bar(card: &CardUse) -> String {
-    let filled = match (card.state, card.allocated_mib.zip(card.size_mib)) {
-        (State::Whole, _) => BAR_WIDTH,
-        (State::Free, _) => 0,
-        (_, Some((allocated, size))) => {
-            (allocated * BAR_WIDTH).div_ceil(size.max(1)).min(BAR_WIDTH)
-        }
-        (_, None) => return "?".repeat(BAR_WIDTH as usize),
-    };
-    "#".repeat(filled as usize) + &".".repeat((BAR_WIDTH - filled) as usize)
+pub fn render(report: &Report, colour: bool) -> io::Result<String> {
+    let user_names = UserNames::default();
+    let mut aligned = Vec::new();
+    let mut table = TabWriter::new(&mut aligned).padding(1).ansi(colour);
+    writeln!(table, "{HEADINGS}")?;
+    for (node, card) in report.cards() {
+        writeln!(table, "{}", row(node, card, &user_names, colour))?;
+    }
+    table.flush()?;
+
+    let mut text = String::new();
+    for line in String::from_utf8_lossy(&aligned).lines() {
+        // A row with no jobs ends in padding.
+        text += line.trim_end();
+        text += "\n";
+    }
+    let largest = largest_request(report);
+    Ok(text + &format!("\nLargest request that could start now: {largest}\n"))
 }
 
-pub fn render(report: &Report, colour: bool) -> String {
-    let cards = || {
-        report
-            .nodes
-            .iter()
-            .flat_map(|node| node.cards.iter().map(move |card| (node, card)))
+/// The cells, separated by tabs. A number is padded to end under the end of its heading.
+fn row(node: &NodeReport, card: &CardUse, user_names: &UserNames, colour: bool) -> String {
+    let (state, ansi_colour) = match card.state {
+        State::Free => ("free", 32),
+        State::Shared => ("shared", 33),
+        State::Whole => ("whole", 31),
+        State::Unknown => ("unknown", 39),
     };
-    let node_width = report
-        .nodes
-        .iter()
-        .map(|node| node.name.len())
-        .fold(4, usize::max);
-    let type_width = cards()
-        .filter_map(|(_, card)| card.gpu_type.as_ref().map(String::len))
-        .fold(4, usize::max);
-    let mut text = format!(
-        "{:node_width$} GPU {:type_width$} STATE   SIZE_MIB ALLOC_MIB FREE_MIB {:12} JOBS\n",
-        "NODE", "TYPE", "USE"
-    );
-    let mut names = HashMap::new();
-    for (node, card) in cards() {
-        let (state, code) = match card.state {
-            State::Free => ("free", 32),
-            State::Shared => ("shared", 33),
-            State::Whole => ("whole", 31),
-            State::Unknown => ("unknown", 39),
-        };
-        let bar = if colour {
-            format!("\x1b[{code}m{}\x1b[0m", bar(card))
+    let cells = [
+        node.name.to_owned(),
+        format!("{:>3}", or_unknown(card.index)),
+        card.gpu_type.as_deref().unwrap_or("-").to_owned(),
+        state.to_owned(),
+        format!("{:>8}", or_unknown(card.size_mib)),
+        format!("{:>9}", or_unknown(card.allocated_mib)),
+        format!("{:>8}", or_unknown(card.free_mib)),
+        if colour {
+            format!("[\x1b[{ansi_colour}m{}\x1b[0m]", bar(card))
         } else {
-            bar(card)
-        };
-        let [size, allocated, free] =
-            [card.size_mib, card.allocated_mib, card.free_mib].map(or_unknown);
-        let (index, gpu_type) = (
-            or_unknown(card.index),
-            card.gpu_type.as_deref().unwrap_or("-"),
-        );
-        let _ = write!(
-            text,
-            "{:node_width$} {index:>3} {gpu_type:type_width$} {state:7} {size:>8} {allocated:>9} {free:>8} [{bar}]",
-            node.name
-        );
-        for (position, holder) in card.jobs.iter().enumerate() {
-            let user = names
-                .entry(holder.uid)
-                .or_insert_with(|| users::name_of(holder.uid));
-            let share = holder.mib.map_or(String::new(), |mib| format!(" {mib}"));
-            let comma = if position == 0 { "" } else { "," };
-            let _ = write!(
-                text,
-                "{comma} {} {user} {}{share}",
-                holder.job,
-                quoted(&holder.name)
-            );
-        }
-        if !node.takes_jobs {
-            let _ = write!(text, " (node is {})", node.state.to_lowercase());
-        }
-        text.push('\n');
-    }
-    let largest = match (&report.largest_request_now, report.has_unknowns) {
-        (Some(largest), false) => format!("gpu_mem:{}, on {}", largest.mib, largest.node),
-        (Some(largest), true) => format!("at least gpu_mem:{}, on {}", largest.mib, largest.node),
-        (None, false) => "none".to_owned(),
-        (None, true) => "unknown".to_owned(),
+            format!("[{}]", bar(card))
+        },
+        jobs_cell(node, card, user_names),
+    ];
+    cells.join("\t")
+}
+
+/// How full the card is, rounded up so that the smallest share shows.
+fn bar(card: &CardUse) -> String {
+    let filled = match (card.state, card.allocated_mib, card.size_mib) {
+        (State::Whole, _, _) => BAR_WIDTH,
+        (State::Free, _, _) => 0,
+        (_, Some(allocated), Some(size)) if allocated >= size => BAR_WIDTH,
+        (_, Some(allocated), Some(size)) => (allocated * BAR_WIDTH as u64).div_ceil(size) as usize,
+        _ => return "?".repeat(BAR_WIDTH),
     };
-    text + &format!("\nLargest request that could start now: {largest}\n")
+    "#".repeat(filled) + &".".repeat(BAR_WIDTH - filled)
+}
+
+fn jobs_cell(node: &NodeReport, card: &CardUse, user_names: &UserNames) -> String {
+    let describe = |holder: &Holder| {
+        let (job, user, name) = (holder.job, user_names.of(holder.uid), quoted(&holder.name));
+        match holder.mib {
+            Some(mib) => format!("{job} {user} {name} {mib}"),
+            None => format!("{job} {user} {name}"),
+        }
+    };
+    let jobs: Vec<_> = card.jobs.iter().map(describe).collect();
+    let mut cell = jobs.join(", ");
+    if !node.takes_jobs {
+        cell += &format!(" (node is {})", node.state.to_lowercase());
+    }
+    cell.trim_start().to_owned()
+}
+
+fn largest_request(report: &Report) -> String {
+    let Some(largest) = &report.largest_request_now else {
+        let none = if report.has_unknowns {
+            "unknown"
+        } else {
+            "none"
+        };
+        return none.to_owned();
+    };
+    let at_least = if report.has_unknowns { "at least " } else { "" };
+    format!("{at_least}gpu_mem:{}, on {}", largest.mib, largest.node)
 }

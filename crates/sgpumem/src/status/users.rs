@@ -1,22 +1,25 @@
 //! Users' names and numbers.
 
-use std::ffi::{CStr, CString};
+use uzers::{Users, UsersCache};
 
-pub fn id_of(user: &str) -> Result<u32, String> {
-    let name = CString::new(user).map_err(|error| error.to_string())?;
-    // SAFETY: the entry is read at once, and this program looks users up from one thread.
-    let found = unsafe { libc::getpwnam(name.as_ptr()).as_ref() }.map(|entry| entry.pw_uid);
-    found
-        .or(user.parse().ok())
-        .ok_or_else(|| "there is no such user".to_owned())
+/// The number of a user who is given by name or by number. Clap prints the error.
+pub fn id_of(user: &str) -> Result<u32, &'static str> {
+    match uzers::get_user_by_name(user) {
+        Some(found) => Ok(found.uid()),
+        None => user.parse().map_err(|_| "there is no such user"),
+    }
 }
 
-pub fn name_of(id: u32) -> String {
-    // SAFETY: as in `id_of`.
-    let found = unsafe {
-        libc::getpwuid(id)
-            .as_ref()
-            .map(|entry| CStr::from_ptr(entry.pw_name))
-    };
-    found.map_or(id.to_string(), |name| name.to_string_lossy().into_owned())
+/// Looks each user up once, as a lookup may go to a directory server.
+#[derive(Default)]
+pub struct UserNames(UsersCache);
+
+impl UserNames {
+    /// The user's name, or the number if this host does not know it.
+    pub fn of(&self, id: u32) -> String {
+        match self.0.get_user_by_uid(id) {
+            Some(user) => user.name().to_string_lossy().into_owned(),
+            None => id.to_string(),
+        }
+    }
 }
