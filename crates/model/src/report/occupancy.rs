@@ -61,7 +61,7 @@ pub fn of_cluster(snapshot: &Snapshot) -> Vec<(&Node, Vec<CardUse>)> {
 }
 
 fn entries_for<'a>(name: &'static str, list: &'a str) -> impl Iterator<Item = Entry<'a>> {
-    gres::entries(list).filter(move |entry| entry.is(name))
+    gres::entries(list).filter(move |entry| entry.name == name)
 }
 
 fn holdings_by_node(jobs: &[Job]) -> HashMap<String, Vec<Holding<'_>>> {
