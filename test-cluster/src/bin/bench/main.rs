@@ -2,6 +2,7 @@
 //! `BENCH=name` runs one part. A ratio that misses its bound fails the run.
 
 mod enforcement;
+mod scale;
 mod scheduling;
 
 use std::process::ExitCode;
@@ -37,11 +38,12 @@ pub fn report(
 type Part = fn() -> bool;
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 8] = [
+    let parts: [(&str, Part); 9] = [
         ("launch", scheduling::launch),
         ("submit", scheduling::submission),
         ("replay", scheduling::replay),
         ("status", scheduling::status),
+        ("scale", scale::large_clusters),
         ("allocate", enforcement::allocation),
         ("measure", enforcement::measuring),
         ("start", enforcement::process_start),

@@ -24,7 +24,7 @@ fn setup(name: &str, per_card: u64, extra: &str) -> Setup {
 }
 
 /// Cloud nodes get their cards in the controller, which then schedules them with no slurmd.
-fn without_slurmds(name: &str, nodes: usize) -> Setup {
+pub fn without_slurmds(name: &str, nodes: usize) -> Setup {
     let line = format!(
         "NodeName=c[1-{nodes}] Sockets=1 CoresPerSocket=64 Gres=gpu:8,{name}:{} State=CLOUD",
         8 * CARD_MIB
