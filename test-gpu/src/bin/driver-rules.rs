@@ -6,7 +6,7 @@ use std::env;
 use std::process::{Command, ExitCode};
 
 /// The MiB by which a real driver's figure may differ, for its page tables and rounding.
-const SLACK: i64 = 40;
+const TOLERANCE_MIB: i64 = 40;
 
 /// A script is words for `cuda-client`. Each must answer `ok`, unless it ends in `=ANSWER`; in
 /// `=~MIB` for a figure near that; or in `=*` for any figure.
@@ -17,6 +17,7 @@ struct Case {
     loads_eagerly: bool,
 }
 
+/// What the driver does with no guard.
 fn rule(name: &str, script: &str) -> Case {
     Case {
         name: name.to_owned(),
@@ -26,7 +27,7 @@ fn rule(name: &str, script: &str) -> Case {
     }
 }
 
-/// In a share of 4 GiB.
+/// What happens under the guard, in a share of 4 GiB.
 fn guarded(name: &str, script: &str) -> Case {
     Case {
         is_guarded: true,
@@ -34,6 +35,7 @@ fn guarded(name: &str, script: &str) -> Case {
     }
 }
 
+/// The same case under `CUDA_MODULE_LOADING=EAGER`.
 fn eager(case: Case) -> Case {
     Case {
         loads_eagerly: true,
@@ -41,6 +43,7 @@ fn eager(case: Case) -> Case {
     }
 }
 
+/// Error 900 is a call that a capture does not permit, and 901 a capture that such a call has ended.
 fn captures() -> Vec<Case> {
     vec![
         rule(
@@ -171,6 +174,7 @@ fn memory() -> Vec<Case> {
     ]
 }
 
+/// What a memory pool returns to the card at this word, which waits for the stream.
 fn waits(wait: &str) -> [Case; 2] {
     [
         rule(
@@ -214,16 +218,15 @@ fn client(is_guarded: bool) -> Command {
 fn is_as_expected(answer: &str, expected: &str) -> bool {
     let figure = answer.parse::<i64>();
     match expected.strip_prefix('~') {
-        Some(near) => {
-            figure.is_ok_and(|figure| (figure - near.parse::<i64>().unwrap()).abs() <= SLACK)
-        }
+        Some(near) => figure
+            .is_ok_and(|figure| (figure - near.parse::<i64>().unwrap()).abs() <= TOLERANCE_MIB),
         None if expected == "*" => figure.is_ok(),
         None => answer == expected,
     }
 }
 
-/// What went wrong first, if anything.
-fn run(case: &Case) -> Option<String> {
+/// Runs the case, and describes the first word that did not answer as expected.
+fn first_fault(case: &Case) -> Option<String> {
     let steps = case
         .script
         .split(' ')
@@ -277,7 +280,7 @@ fn main() -> ExitCode {
     }
     let mut outcome = ExitCode::SUCCESS;
     for case in cases {
-        match run(&case) {
+        match first_fault(&case) {
             None => println!("ok: {}", case.name),
             Some(fault) => {
                 println!("FAILED: {}: {fault}", case.name);

@@ -10,8 +10,10 @@ const MALLOC_HEAP_SIZE: u64 = 2;
 
 impl Client {
     fn load_kernel(&mut self, frame_bytes: u64) -> Answer<()> {
-        let module = self.get("cuModuleLoadData", &[ptx(0, frame_bytes).as_ptr() as u64])?;
-        self.kernel = self.get("cuModuleGetFunction", &[module, c"work".as_ptr() as u64])?;
+        let module =
+            self.call_for_value("cuModuleLoadData", &[ptx(0, frame_bytes).as_ptr() as u64])?;
+        self.kernel =
+            self.call_for_value("cuModuleGetFunction", &[module, c"work".as_ptr() as u64])?;
         Ok(())
     }
 
@@ -19,18 +21,18 @@ impl Client {
     pub fn code_word(&mut self, word: &str, number: u64) -> Option<Answer<()>> {
         let with_data = || ptx(number << 20, 0);
         Some(match word {
-            "module" => self.hold(
+            "module" => self.create(
                 "cuModuleLoadData",
                 &[with_data().as_ptr() as u64],
                 "cuModuleUnload",
             ),
-            "library" => self.hold(
+            "library" => self.create(
                 "cuLibraryLoadData",
                 &[with_data().as_ptr() as u64],
                 "cuLibraryUnload",
             ),
             "uselibrary" => self
-                .get("cuLibraryGetModule", &[self.held.last().unwrap().1[0]])
+                .call_for_value("cuLibraryGetModule", &[self.last_handle()])
                 .map(drop),
             "kernel" => self.load_kernel(number << 10),
             "launch" => self.call(

@@ -1,6 +1,6 @@
 //! Words for stream captures and graphs.
 
-use test_gpu::at;
+use test_gpu::address_of;
 
 use crate::memory::{ON_DEVICE, ON_HOST, properties};
 use crate::{Answer, Client};
@@ -9,6 +9,8 @@ use crate::{Answer, Client};
 const GLOBAL: u64 = 0;
 const THREAD_LOCAL: u64 = 1;
 const RELAXED: u64 = 2;
+/// Of `CUgraphNodeType`.
+const MEM_ALLOC_NODE: u32 = 10;
 
 /// `CUgraphNodeParams` for an allocation. From `pool` on, it is `CUDA_MEM_ALLOC_NODE_PARAMS`.
 #[repr(C)]
@@ -22,31 +24,31 @@ struct AllocationNode {
 }
 
 impl Client {
-    /// A new graph with one allocation node, added by the call for any node or by its own.
-    fn add_allocation(&mut self, bytes: u64, placement: [u32; 4], as_any_node: bool) -> Answer<()> {
+    /// A new graph with one allocation node, added by `cuGraphAddNode` or by `cuGraphAddMemAllocNode`.
+    fn add_allocation(&mut self, bytes: u64, placement: [u32; 4], by_add_node: bool) -> Answer<()> {
         let mut node = AllocationNode {
-            node_type: [10, 0, 0, 0],
+            node_type: [MEM_ALLOC_NODE, 0, 0, 0],
             pool: properties(placement),
             access: [0; 2],
             bytes,
             address: 0,
             padding: [0; 15],
         };
-        self.graph = self.get("cuGraphCreate", &[])?;
-        let whole = at(&mut node);
-        if as_any_node {
-            self.get("cuGraphAddNode_v2@12030", &[self.graph, 0, 0, 0, whole])?;
+        self.graph = self.call_for_value("cuGraphCreate", &[])?;
+        let whole = address_of(&mut node);
+        if by_add_node {
+            self.call_for_value("cuGraphAddNode_v2@12030", &[self.graph, 0, 0, 0, whole])?;
         } else {
             let details = whole + std::mem::offset_of!(AllocationNode, pool) as u64;
-            self.get("cuGraphAddMemAllocNode", &[self.graph, 0, 0, details])?;
+            self.call_for_value("cuGraphAddMemAllocNode", &[self.graph, 0, 0, details])?;
         }
-        self.held.push(("cuMemFree_v2", vec![node.address]));
+        self.hold("cuMemFree_v2", &[node.address]);
         Ok(())
     }
 
     fn end_capture(&mut self) -> Answer<()> {
         let mut graph = 0;
-        self.call("cuStreamEndCapture", &[self.stream, at(&mut graph)])?;
+        self.call("cuStreamEndCapture", &[self.stream, address_of(&mut graph)])?;
         self.graph = graph;
         Ok(())
     }
@@ -63,13 +65,16 @@ impl Client {
             "begin" => self.call("cuStreamBeginCapture_v2", &[stream, GLOBAL]),
             "beginlocal" => self.call("cuStreamBeginCapture_v2", &[stream, THREAD_LOCAL]),
             "beginrelaxed" => self.call("cuStreamBeginCapture_v2", &[stream, RELAXED]),
-            "relax" => self.call("cuThreadExchangeStreamCaptureMode", &[at(&mut { RELAXED })]),
+            "relax" => self.call(
+                "cuThreadExchangeStreamCaptureMode",
+                &[address_of(&mut { RELAXED })],
+            ),
             "end" => self.end_capture(),
             "captured" => self.capture_allocation(mib),
             "graph" => self.add_allocation(bytes, ON_DEVICE, false),
             "node" => self.add_allocation(bytes, ON_DEVICE, true),
             "hostgraph" => self.add_allocation(bytes, ON_HOST, false),
-            "instantiate" => (self.get("cuGraphInstantiateWithFlags", &[self.graph]))
+            "instantiate" => (self.call_for_value("cuGraphInstantiateWithFlags", &[self.graph]))
                 .map(|made| self.executable = made),
             "replay" => (self.call("cuGraphLaunch", &[self.executable, stream]))
                 .and_then(|()| self.act("sync", 0)),

@@ -1,6 +1,10 @@
 //! A CUDA program for tests, on a real or a simulated GPU: `cuda-client [ROUTE] WORD[:NUMBER]...`
-//! prints a line for each word. The word `-` takes more words from standard input, a line each.
-//! Each file here has the words of one subject. A number is MiB unless its word says otherwise.
+//!
+//! A word is one action, such as `alloc:512`. Each prints a line: `ok` or a figure, `oom` for CUDA's
+//! out-of-memory error, or `errorN` for any other. The word `-` takes more words from standard input,
+//! a line each. Each file here has the words of one subject. A number is MiB unless its word says
+//! otherwise. The routes are in `main`; the default finds functions as the CUDA runtime does.
+#![allow(unsafe_code)]
 
 mod code;
 mod figures;
@@ -12,17 +16,26 @@ mod timing;
 use std::ffi::c_int;
 use std::{env, io};
 
-use test_gpu::{Driver, Route, at};
+use test_gpu::{DEFAULT_STREAM, Driver, PER_THREAD_STREAM, Route, address_of};
 
+/// What a word gives, or the driver's error code.
 type Answer<T = String> = Result<T, c_int>;
+
+const CUDA_ERROR_OUT_OF_MEMORY: c_int = 2;
+
+/// Something that the client holds, with the call that frees it. The first argument is its handle.
+struct Held {
+    free_call: &'static str,
+    arguments: Vec<u64>,
+}
 
 struct Client {
     driver: Driver,
     /// 0 until the first word that needs one.
     context: u64,
     stream: u64,
-    /// The calls that undo each allocation.
-    held: Vec<(&'static str, Vec<u64>)>,
+    /// The word `free` frees the last.
+    held: Vec<Held>,
     /// The latest of each that a word has made.
     pool: u64,
     graph: u64,
@@ -53,27 +66,47 @@ impl Client {
     }
 
     /// Calls a function whose first argument receives a handle or a figure.
-    fn get(&mut self, name: &'static str, arguments: &[u64]) -> Answer<u64> {
+    fn call_for_value(&mut self, name: &'static str, arguments: &[u64]) -> Answer<u64> {
         let mut value = 0;
-        self.call(name, &[&[at(&mut value)], arguments].concat())
+        self.call(name, &[&[address_of(&mut value)], arguments].concat())
             .map(|()| value)
     }
 
-    fn hold(&mut self, make: &'static str, arguments: &[u64], undo: &'static str) -> Answer<()> {
-        self.get(make, arguments)
-            .map(|handle| self.held.push((undo, vec![handle])))
+    /// Makes something whose handle is all that `free_call` needs, and holds it.
+    fn create(
+        &mut self,
+        call: &'static str,
+        arguments: &[u64],
+        free_call: &'static str,
+    ) -> Answer<()> {
+        let handle = self.call_for_value(call, arguments)?;
+        self.hold(free_call, &[handle]);
+        Ok(())
     }
 
-    fn start(&mut self) -> Answer<()> {
+    fn hold(&mut self, free_call: &'static str, arguments: &[u64]) {
+        let arguments = arguments.to_vec();
+        self.held.push(Held {
+            free_call,
+            arguments,
+        });
+    }
+
+    fn last_handle(&self) -> u64 {
+        self.held.last().expect("nothing is held").arguments[0]
+    }
+
+    /// Makes the first card's primary context current, unless this client has done so.
+    fn ensure_context(&mut self) -> Answer<()> {
         const NON_BLOCKING: u64 = 1;
         if self.context == 0 {
             self.call("cuInit", &[0])?;
-            let context = self.get("cuDevicePrimaryCtxRetain", &[0])?;
+            let context = self.call_for_value("cuDevicePrimaryCtxRetain", &[0])?;
             self.call("cuCtxSetCurrent", &[context])?;
             self.context = context;
             // On that route the null stream is the thread's own.
-            if self.driver.route() != Route::Resolver(2) {
-                self.stream = self.get("cuStreamCreate", &[NON_BLOCKING])?;
+            if self.driver.route() != Route::Resolver(PER_THREAD_STREAM) {
+                self.stream = self.call_for_value("cuStreamCreate", &[NON_BLOCKING])?;
             }
         }
         Ok(())
@@ -81,6 +114,7 @@ impl Client {
 
     fn answer(&mut self, word: &str) -> Answer {
         let (word, detail) = word.split_once(':').unwrap_or((word, "0"));
+        // These make no context, or make their own.
         match word {
             "uuids" => return self.uuids(),
             "hold" => loop {
@@ -90,7 +124,7 @@ impl Client {
             "fork" => return Ok(self.fork(detail)),
             "spawn" => return Ok(processes::spawn(detail)),
             "startup" => return self.time_startup(),
-            _ => self.start()?,
+            _ => self.ensure_context()?,
         }
         let number = || detail.parse().expect("a number");
         match word {
@@ -112,25 +146,27 @@ impl Client {
 
     /// A word whose only answer is its success.
     fn act(&mut self, word: &str, number: u64) -> Answer<()> {
+        if word == "mark" {
+            self.mark = self.own_mib()?;
+            return Ok(());
+        }
+        // Each gives `None` for a word that is not its own.
         let subjects = [
             Self::memory_word,
             Self::pool_word,
             Self::graph_word,
             Self::code_word,
         ];
-        match word {
-            "mark" => self.own_mib().map(|mib| self.mark = mib),
-            _ => (subjects
-                .iter()
-                .find_map(|subject| subject(self, word, number)))
-            .unwrap_or_else(|| panic!("no such word: {word}")),
-        }
+        let outcome = subjects
+            .iter()
+            .find_map(|subject| subject(self, word, number));
+        outcome.unwrap_or_else(|| panic!("no such word: {word}"))
     }
 
-    fn line(&mut self, word: &str) -> String {
+    fn answer_line(&mut self, word: &str) -> String {
         match self.answer(word) {
             Ok(line) => line,
-            Err(2) => "oom".to_owned(),
+            Err(CUDA_ERROR_OUT_OF_MEMORY) => "oom".to_owned(),
             Err(code) => format!("error{code}"),
         }
     }
@@ -140,19 +176,21 @@ fn main() {
     let mut words = env::args().skip(1).peekable();
     let routes = [
         ("dlsym", Route::Dlsym),
-        ("per-thread", Route::Resolver(2)),
+        ("per-thread", Route::Resolver(PER_THREAD_STREAM)),
         ("old-resolver", Route::OldResolver),
         ("bypass", Route::Bypass),
     ];
     let route = routes
         .into_iter()
         .find(|(name, _)| words.next_if(|word| word == name).is_some());
-    let mut client = Client::new(route.map_or(Route::Resolver(0), |(_, route)| route));
-    let mut say = |word: &str| println!("{}", client.line(word));
+    let mut client = Client::new(route.map_or(Route::Resolver(DEFAULT_STREAM), |(_, route)| route));
+    let mut print_answer = |word: &str| println!("{}", client.answer_line(word));
     for word in words {
         match word.as_str() {
-            "-" => io::stdin().lines().for_each(|line| say(&line.unwrap())),
-            word => say(word),
+            "-" => io::stdin()
+                .lines()
+                .for_each(|line| print_answer(&line.unwrap())),
+            word => print_answer(word),
         }
     }
 }

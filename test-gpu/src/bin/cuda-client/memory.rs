@@ -1,11 +1,12 @@
 //! Words that allocate, free and wait.
 
-use test_gpu::at;
+use test_gpu::address_of;
 
 use crate::{Answer, Client};
 
-const FLOAT_FORMAT: u64 = 0x20;
-/// An allocation type, handle types, a location type and its id.
+/// An array descriptor's `Format` and `NumChannels`, which share 64 bits.
+const FOUR_FLOATS: u64 = 0x20 | 4 << 32;
+/// Where memory is placed: a `CUmemAllocationType`, handle types, a `CUmemLocationType` and its id.
 pub const ON_DEVICE: [u32; 4] = [1, 0, 1, 0];
 pub const ON_HOST: [u32; 4] = [1, 0, 3, 0];
 const MANAGED: [u32; 4] = [2, 0, 1, 0];
@@ -13,33 +14,42 @@ const MANAGED: [u32; 4] = [2, 0, 1, 0];
 const RELEASE_THRESHOLD: u64 = 4;
 const RESERVED_NOW: u64 = 5;
 
-/// Long enough for `CUmemPoolProps` and `CUmemAllocationProp`.
+/// A `CUmemPoolProps` or a `CUmemAllocationProp`. Both start with the placement, and the rest is zero.
 pub fn properties(placement: [u32; 4]) -> [u32; 22] {
-    std::array::from_fn(|at| placement.get(at).copied().unwrap_or(0))
+    std::array::from_fn(|index| placement.get(index).copied().unwrap_or(0))
 }
 
 impl Client {
     pub fn free(&mut self, index: usize) -> Answer<()> {
-        let (name, arguments) = self.held.remove(index);
-        self.call(name, &arguments)
+        let held = self.held.remove(index);
+        self.call(held.free_call, &held.arguments)
     }
 
-    /// As PyTorch's expandable segments do, though released at once: only the mapping keeps it.
+    /// Maps physical memory, as PyTorch's expandable segments do. Its handle is released at once, so
+    /// that only the mapping keeps it allocated.
     fn map(&mut self, bytes: u64, placement: [u32; 4]) -> Answer<()> {
-        let handle = self.get("cuMemCreate", &[bytes, at(&mut properties(placement))])?;
-        let address = self.get("cuMemAddressReserve", &[bytes])?;
+        let handle = self.call_for_value(
+            "cuMemCreate",
+            &[bytes, address_of(&mut properties(placement))],
+        )?;
+        let address = self.call_for_value("cuMemAddressReserve", &[bytes])?;
         self.call("cuMemMap", &[address, bytes, 0, handle])?;
-        self.held.push(("cuMemUnmap", vec![address, bytes]));
+        self.hold("cuMemUnmap", &[address, bytes]);
         self.call("cuMemRelease", &[handle])
     }
 
-    /// Only the binding keeps it. A real driver would want several cards in the group.
+    /// The same, with a multicast binding to keep it. A real driver would want several cards in the group.
     fn bind_to_multicast(&mut self, bytes: u64) -> Answer<()> {
-        let handle = self.get("cuMemCreate", &[bytes, at(&mut properties(ON_DEVICE))])?;
-        let group = self.get("cuMulticastCreate@12010", &[at(&mut [1, bytes, 0, 0])])?;
+        let handle = self.call_for_value(
+            "cuMemCreate",
+            &[bytes, address_of(&mut properties(ON_DEVICE))],
+        )?;
+        let group = self.call_for_value(
+            "cuMulticastCreate@12010",
+            &[address_of(&mut [1, bytes, 0, 0])],
+        )?;
         self.call("cuMulticastBindMem@12010", &[group, 0, handle, 0, bytes])?;
-        self.held
-            .push(("cuMulticastUnbind@12010", vec![group, 0, 0, bytes]));
+        self.hold("cuMulticastUnbind@12010", &[group, 0, 0, bytes]);
         self.call("cuMemRelease", &[handle])
     }
 
@@ -51,41 +61,51 @@ impl Client {
     pub fn memory_word(&mut self, word: &str, mib: u64) -> Option<Answer<()>> {
         let bytes = mib << 20;
         // Rows of 1 MiB: 65,536 texels of four floats.
-        let mut flat = [65536, mib, FLOAT_FORMAT | 4 << 32];
-        let mut solid = [65536, mib, 1, FLOAT_FORMAT | 4 << 32, 0];
+        let mut array_descriptor = [65536, mib, FOUR_FLOATS];
+        let mut array_3d_descriptor = [65536, mib, 1, FOUR_FLOATS, 0];
         Some(match word {
-            "alloc" => self.hold("cuMemAlloc_v2", &[bytes], "cuMemFree_v2"),
-            "tiny" => self.hold("cuMemAlloc_v2", &[512], "cuMemFree_v2"),
+            "alloc" => self.create("cuMemAlloc_v2", &[bytes], "cuMemFree_v2"),
+            "tiny" => self.create("cuMemAlloc_v2", &[512], "cuMemFree_v2"),
             // All but this much of what is said to be free.
             "leave" => (self.free_mib()).and_then(|free| self.act("alloc", (free - mib) & !1)),
-            "managed" => self.hold("cuMemAllocManaged", &[bytes, 1], "cuMemFree_v2"),
+            "managed" => self.create("cuMemAllocManaged", &[bytes, 1], "cuMemFree_v2"),
             "pitched" => {
                 let mut pitch = 0u64;
-                self.hold(
+                self.create(
                     "cuMemAllocPitch_v2",
-                    &[at(&mut pitch), (1 << 20) - 100, mib, 4],
+                    &[address_of(&mut pitch), (1 << 20) - 100, mib, 4],
                     "cuMemFree_v2",
                 )
             }
             "mapped" => self.map(bytes, ON_DEVICE),
             "hostmapped" => self.map(bytes, ON_HOST),
             "multicast" => self.bind_to_multicast(bytes),
+            // A second handle to the last mapping. The next `free` then frees the oldest thing held.
             "retain" => {
-                let address = self.held.last().unwrap().1[0];
-                let retained = self.hold("cuMemRetainAllocationHandle", &[address], "cuMemRelease");
+                let address = self.last_handle();
+                let retained =
+                    self.create("cuMemRetainAllocationHandle", &[address], "cuMemRelease");
                 retained.map(|()| self.held.reverse())
             }
-            "array" => self.hold("cuArrayCreate_v2", &[at(&mut flat)], "cuArrayDestroy"),
-            "array3d" => self.hold("cuArray3DCreate_v2", &[at(&mut solid)], "cuArrayDestroy"),
-            "mipmap" => self.hold(
+            "array" => self.create(
+                "cuArrayCreate_v2",
+                &[address_of(&mut array_descriptor)],
+                "cuArrayDestroy",
+            ),
+            "array3d" => self.create(
+                "cuArray3DCreate_v2",
+                &[address_of(&mut array_3d_descriptor)],
+                "cuArrayDestroy",
+            ),
+            "mipmap" => self.create(
                 "cuMipmappedArrayCreate",
-                &[at(&mut solid), 1],
+                &[address_of(&mut array_3d_descriptor), 1],
                 "cuMipmappedArrayDestroy",
             ),
-            "context2" => self.hold("cuCtxCreate_v2@3020", &[], "cuCtxDestroy_v2"),
-            "context3" => self.hold("cuCtxCreate_v3", &[], "cuCtxDestroy_v2"),
-            "context4" => self.hold("cuCtxCreate_v4@13000", &[], "cuCtxDestroy_v2"),
-            "green" => self.hold(
+            "context2" => self.create("cuCtxCreate_v2@3020", &[], "cuCtxDestroy_v2"),
+            "context3" => self.create("cuCtxCreate_v3", &[], "cuCtxDestroy_v2"),
+            "context4" => self.create("cuCtxCreate_v4@13000", &[], "cuCtxDestroy_v2"),
+            "green" => self.create(
                 "cuGreenCtxCreate@12040",
                 &[0, 0, 1],
                 "cuGreenCtxDestroy@12040",
@@ -97,25 +117,25 @@ impl Client {
         })
     }
 
-    fn allocate_in_order(&mut self, call: &'static str, arguments: &[u64]) -> Answer<()> {
-        let pointer = self.get(call, &[arguments, &[self.stream]].concat())?;
-        self.held
-            .push(("cuMemFreeAsync", vec![pointer, self.stream]));
+    fn allocate_on_stream(&mut self, call: &'static str, arguments: &[u64]) -> Answer<()> {
+        let pointer = self.call_for_value(call, &[arguments, &[self.stream]].concat())?;
+        self.hold("cuMemFreeAsync", &[pointer, self.stream]);
         Ok(())
     }
 
-    /// The pool keeps all that is freed.
+    /// The pool is set to keep all that is freed, and so returns nothing until it is trimmed.
     fn allocate_from_new_pool(&mut self, bytes: u64, placement: [u32; 4]) -> Answer<()> {
         let mut keep_all = u64::MAX;
-        self.pool = self.get("cuMemPoolCreate", &[at(&mut properties(placement))])?;
+        self.pool =
+            self.call_for_value("cuMemPoolCreate", &[address_of(&mut properties(placement))])?;
         self.call(
             "cuMemPoolSetAttribute",
-            &[self.pool, RELEASE_THRESHOLD, at(&mut keep_all)],
+            &[self.pool, RELEASE_THRESHOLD, address_of(&mut keep_all)],
         )?;
-        self.allocate_in_order("cuMemAllocFromPoolAsync", &[bytes, self.pool])
+        self.allocate_on_stream("cuMemAllocFromPoolAsync", &[bytes, self.pool])
     }
 
-    /// CUDA 13's pools for each place and type of memory.
+    /// From a pool that the driver itself has for each placement, since CUDA 13.
     fn allocate_from_drivers_pool(
         &mut self,
         getter: &'static str,
@@ -123,12 +143,12 @@ impl Client {
         placement: [u32; 4],
     ) -> Answer<()> {
         let [kind, _, location, id] = placement;
-        self.pool = self.get(getter, &[at(&mut [location, id]), kind.into()])?;
-        self.allocate_in_order("cuMemAllocFromPoolAsync", &[bytes, self.pool])
+        self.pool = self.call_for_value(getter, &[address_of(&mut [location, id]), kind.into()])?;
+        self.allocate_on_stream("cuMemAllocFromPoolAsync", &[bytes, self.pool])
     }
 
     fn wait_for_event(&mut self) -> Answer<()> {
-        let event = self.get("cuEventCreate", &[])?;
+        let event = self.call_for_value("cuEventCreate", &[])?;
         self.call("cuEventRecord", &[event, self.stream])?;
         self.call("cuEventSynchronize", &[event])
     }
@@ -136,7 +156,7 @@ impl Client {
     pub fn pool_word(&mut self, word: &str, mib: u64) -> Option<Answer<()>> {
         let bytes = mib << 20;
         Some(match word {
-            "async" => self.allocate_in_order("cuMemAllocAsync", &[bytes]),
+            "async" => self.allocate_on_stream("cuMemAllocAsync", &[bytes]),
             "pool" => self.allocate_from_new_pool(bytes, ON_DEVICE),
             "hostpool" => self.allocate_from_new_pool(bytes, ON_HOST),
             "hostdefault" => {
@@ -150,7 +170,7 @@ impl Client {
             }
             "query" => self.call(
                 "cuMemPoolGetAttribute",
-                &[self.pool, RESERVED_NOW, at(&mut 0u64)],
+                &[self.pool, RESERVED_NOW, address_of(&mut 0u64)],
             ),
             "trim" => self.call("cuMemPoolTrimTo", &[self.pool, 0]),
             "destroypool" => self.call("cuMemPoolDestroy", &[self.pool]),

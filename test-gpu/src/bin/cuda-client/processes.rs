@@ -17,7 +17,7 @@ pub fn exec(words: impl IntoIterator<Item = String>) -> ! {
     panic!("{}", another_client().args(words).exec())
 }
 
-/// In a new process, as a real driver serves no child of fork.
+/// Runs the words in a new program. A real driver does not work in the child of a plain `fork`.
 pub fn spawn(words: &str) -> String {
     let ran = another_client()
         .args(words.split('+'))
@@ -29,7 +29,7 @@ pub fn spawn(words: &str) -> String {
 }
 
 impl Client {
-    /// The child prints its own lines. It is waited for unless it is to stay.
+    /// The child prints its own lines. It is waited for, unless its last word is `hold`.
     pub fn fork(&mut self, words: &str) -> String {
         // SAFETY: this program has one thread between words.
         let child = unsafe { libc::fork() };
@@ -37,7 +37,7 @@ impl Client {
             let mut client = Self::new(self.driver.route());
             words
                 .split('+')
-                .for_each(|word| println!("{}", client.line(word)));
+                .for_each(|word| println!("{}", client.answer_line(word)));
             process::exit(0);
         }
         if !words.ends_with("hold") {
@@ -56,26 +56,27 @@ impl Client {
         let work = || {
             words
                 .split('+')
-                .map(|word| client.line(word))
+                .map(|word| client.answer_line(word))
                 .collect::<Vec<_>>()
                 .join("+")
         };
         thread::scope(|scope| scope.spawn(work).join().unwrap())
     }
 
-    /// Four threads allocate and free at random, each holding at most 128 MiB, and keep asking for
-    /// what cannot be had. Prints how many of the other requests were refused.
+    /// Four threads allocate and free at random, each holding at most 128 MiB, and in each round
+    /// also ask for more than any card has. Prints in how many rounds the small request or its free failed.
     pub fn race_threads(&mut self, rounds: u64) -> String {
         let route = self.driver.route();
         let work = move |seed| {
             let (mut client, mut random) = (Self::new(route), fastrand::Rng::with_seed(seed));
-            let round = |_: &u64| {
+            let round_fails = |_: &u64| {
                 let kind = ["alloc", "mapped", "managed", "array"][random.usize(..4)];
-                let granted = client.line(&format!("{kind}:{}", 2 * random.u64(1..=64))) == "ok";
-                client.line("alloc:9999999");
-                !granted || client.line("free") != "ok"
+                let granted =
+                    client.answer_line(&format!("{kind}:{}", 2 * random.u64(1..=64))) == "ok";
+                client.answer_line("alloc:9999999");
+                !granted || client.answer_line("free") != "ok"
             };
-            (0..rounds).filter(round).count()
+            (0..rounds).filter(round_fails).count()
         };
         let threads = [1, 2, 3, 4].map(|seed| thread::spawn(move || work(seed)));
         threads
@@ -85,8 +86,8 @@ impl Client {
             .to_string()
     }
 
-    /// Allocates and frees at random for ever, forks and execs, and keeps its generator
-    /// in a file, which shows its progress and outlasts an exec.
+    /// Allocates and frees at random for ever, and now and then forks or execs. The state of its
+    /// random numbers is kept in `file`, where it shows progress to the test and outlasts an exec.
     pub fn churn(&mut self, file: &str) -> Answer {
         let progress = fs::OpenOptions::new().write(true).open(file).unwrap();
         let mut random = fastrand::Rng::with_seed(u64::from_ne_bytes(
@@ -99,7 +100,8 @@ impl Client {
                 .unwrap();
             match choice {
                 0 => {
-                    // The driver lets go first, so that it never holds what the ledger has forgotten.
+                    // An exec empties this process's ledger slot. The driver must free the memory first,
+                    // or a test would see more on the card than in the ledger.
                     // SAFETY: it takes a device.
                     unsafe { Driver::new(Route::Bypass).call("cuDevicePrimaryCtxReset_v2", &[0])? };
                     exec(env::args().skip(1));

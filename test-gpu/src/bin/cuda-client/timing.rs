@@ -2,15 +2,16 @@
 
 use std::time::Instant;
 
-use test_gpu::at;
+use test_gpu::address_of;
 
 use crate::{Answer, Client};
 
 impl Client {
-    /// The nanoseconds of one allocate-and-free pair beside `live` other allocations, at best.
+    /// The nanoseconds of one allocate-and-free pair beside `live` other allocations, in the
+    /// fastest of five rounds.
     pub fn time_pairs(&mut self, live: u64) -> Answer {
         const PAIRS: u32 = 1_000_000;
-        (0..live).try_for_each(|_| self.get("cuMemAlloc_v2", &[256]).map(drop))?;
+        (0..live).try_for_each(|_| self.call_for_value("cuMemAlloc_v2", &[256]).map(drop))?;
         let (allocate, free) = (
             self.driver.function("cuMemAlloc_v2"),
             self.driver.function("cuMemFree_v2"),
@@ -19,7 +20,10 @@ impl Client {
             let (start, mut pointer) = (Instant::now(), 0u64);
             // SAFETY: their arguments.
             (0..PAIRS).for_each(|_| unsafe {
-                assert!(allocate(at(&mut pointer), 256, 0, 0, 0) | free(pointer, 0, 0, 0, 0) == 0)
+                assert!(
+                    allocate(address_of(&mut pointer), 256, 0, 0, 0) | free(pointer, 0, 0, 0, 0)
+                        == 0
+                )
             });
             start.elapsed()
         };
@@ -43,7 +47,7 @@ impl Client {
     /// context, 2,000 loads of code, and 4,000 allocations of which a quarter are freed.
     pub fn time_startup(&mut self) -> Answer {
         let (start, mut random) = (Instant::now(), fastrand::Rng::with_seed(9));
-        self.start()?;
+        self.ensure_context()?;
         for round in 0..1000 {
             self.act("kernel", 1)?;
             self.act("library", 0)?;
