@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::Hosts;
 
-/// A job's start and end are written inside its allocation, so recorded overlap is real.
-const RECORD: &str = r#"#!/bin/bash
+/// Notes the job's start, and then each quarter second that it lives. Every note is written while the
+/// job holds its card, so two jobs whose notes overlap in time did hold their cards together.
+const JOB_SCRIPT: &str = r#"#!/bin/bash
 note() { echo "$1 $SLURM_JOB_ID $SLURMD_NODENAME ${CUDA_VISIBLE_DEVICES:-none} ${SLURM_GPU_MEM_ON_NODE:-whole} $(date +%s%N)" >>churn.log; }
 note start
 for ((tick = 0; tick < $1; tick++)); do sleep 0.25; note alive; done"#;
@@ -13,14 +14,14 @@ for ((tick = 0; tick < $1; tick++)); do sleep 0.25; note alive; done"#;
 /// Submits `jobs` jobs for cards of `card_mib`: one in five takes a whole GPU, the rest a share.
 pub fn submit(hosts: &impl Hosts, seed: u64, jobs: usize, card_mib: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let mut script = format!("set -e; cat >churn-{seed}.sh <<'END'\n{RECORD}\nEND\n");
+    let mut script = format!("set -e; cat >churn-{seed}.sh <<'END'\n{JOB_SCRIPT}\nEND\n");
     for _ in 0..jobs {
         let gres = match random.u8(0..5) {
             0 => "gpu:1".to_owned(),
             _ => format!("gpu_mem:{}", random.u64(100..=card_mib * 7 / 10)),
         };
         let ticks = random.u8(1..=6);
-        // The controller may be down.
+        // `sbatch` is tried again, as some scenarios stop the controller meanwhile.
         script += &format!(
             "until sbatch -Q -t 1 -o /dev/null --gres={gres} churn-{seed}.sh {ticks}; do sleep 0.2; done\n"
         );
@@ -36,12 +37,13 @@ pub struct Stay {
     pub card: String,
     /// `None` for a whole GPU.
     pub mib: Option<u64>,
+    /// In nanoseconds since 1970.
     pub from: u128,
     /// When it was last known to be alive.
     pub until: u128,
 }
 
-/// Waits for the queue to drain first.
+/// Waits until the queue is empty, and reads the jobs' notes. A requeued job has a stay for each run.
 pub fn stays(hosts: &impl Hosts) -> Vec<Stay> {
     hosts.wait_for_empty_queue();
     let mut stays: Vec<Stay> = Vec::new();
@@ -78,9 +80,11 @@ pub fn stays(hosts: &impl Hosts) -> Vec<Stay> {
 pub struct Peaks {
     /// The most MiB held at once on each node and card, a whole GPU counting as all of it.
     pub mib: BTreeMap<(String, String), u64>,
+    /// The most jobs that any card had at once.
     pub jobs_on_one_card: usize,
 }
 
+/// A card's use rises only when a job starts, so only those moments are looked at.
 pub fn peaks(stays: &[Stay], card_mib: u64) -> Peaks {
     let mut peaks = Peaks::default();
     for stay in stays {
@@ -99,7 +103,8 @@ pub fn peaks(stays: &[Stay], card_mib: u64) -> Peaks {
     peaks
 }
 
-/// No card was overbooked, and now that the queue is empty all of them can be filled.
+/// Asserts that every card was used and none was overbooked. Then fills every card, with shares and
+/// with whole-GPU jobs, to show that Slurm has lost count of nothing.
 #[track_caller]
 pub fn verify(hosts: &impl Hosts, stays: &[Stay], cards: usize, card_mib: u64) {
     let peaks = peaks(stays, card_mib);

@@ -16,6 +16,7 @@ use crate::{Hosts, ROOT, Ran, Setup, eventually};
 
 const CONTROLLER: &str = "slurmctld";
 
+/// Dropping it ends its processes, and fails the scenario if a daemon ended unexpectedly.
 pub struct Cluster {
     sandbox: Sandbox,
     setup: RefCell<Setup>,
@@ -64,6 +65,7 @@ impl Cluster {
         command
     }
 
+    /// `wrapper` is a command, such as `setpriv`, that goes in front of the shell.
     fn run(&self, wrapper: &[&str], script: &str) -> Ran {
         let mut shell = self.enter();
         shell.args(wrapper).args(["timeout", "600", "bash", "-c"]);
@@ -118,7 +120,7 @@ impl Cluster {
         self.admin(&format!("cat {ROOT}/log/{name}.stderr")).stdout
     }
 
-    /// How a daemon has ended, if it has, which is then no longer held against the scenario.
+    /// How a daemon has ended, if it has. Once reported here, its end does not fail the scenario.
     pub fn ended(&self, name: &str) -> Option<ExitStatus> {
         let status = self
             .daemons
@@ -171,6 +173,7 @@ impl Cluster {
         self.wait_with(&name, &format!("grep watching {ROOT}/log/{name}.stderr"));
     }
 
+    /// Starts the node's slurmd, and does not wait.
     pub fn spawn_node(&self, name: &str) {
         self.spawn(name, &format!("slurmd -D -N {name}"));
     }
@@ -205,6 +208,7 @@ impl Cluster {
         eventually(&format!("{name} ends"), || self.ended(name))
     }
 
+    /// Ends a daemon with SIGTERM, and asserts that it ends cleanly.
     pub fn stop(&self, name: &str) {
         // A daemon that has not yet set up its handlers dies of the signal.
         let status = self.signal(name, "TERM");
@@ -269,7 +273,8 @@ impl Cluster {
         );
     }
 
-    /// For a setup under which any daemon may refuse to run, though none may crash.
+    /// Lets the daemons exit without failing the scenario, for a setup that any of them may refuse.
+    /// It still fails if one has died of a signal.
     pub fn forget_daemons(&self) {
         for (name, mut daemon) in self.daemons.take() {
             assert_eq!(
@@ -297,7 +302,8 @@ impl Cluster {
             .section_by_index(symbol.section_index().unwrap())
             .unwrap();
         let at = (section.file_range().unwrap().0 + symbol.address() - section.address()) as usize;
-        bytes[at..at + 4].copy_from_slice(&0x15_08_00u32.to_ne_bytes());
+        let slurm_21_08_0: u32 = 21 << 16 | 8 << 8;
+        bytes[at..at + 4].copy_from_slice(&slurm_21_08_0.to_ne_bytes());
         // A new file, as the controller has the old one mapped.
         fs::remove_file(&path).unwrap();
         fs::write(path, bytes).unwrap();
@@ -330,7 +336,7 @@ impl Drop for Cluster {
                 .stdout
             );
         }
-        // They end with the sandbox, after this function.
+        // The daemons end when the sandbox is dropped, after this function. A thread reaps them.
         let daemons = self.daemons.take();
         std::thread::spawn(|| {
             daemons

@@ -28,11 +28,13 @@ pub fn sliced_card(minor: u32, slices: u32, profile: &str, mib: u64) -> Value {
     )
 }
 
+/// A card or a machine with one more field set.
 pub fn with(mut object: Value, key: &str, value: Value) -> Value {
     object[key] = value;
     object
 }
 
+/// What [`Setup::driver`](crate::Setup::driver) takes.
 pub fn machine(gpus: impl IntoIterator<Item = Value>) -> Value {
     json!({ "gpus": Vec::from_iter(gpus) })
 }
@@ -49,6 +51,7 @@ pub(crate) fn capabilities(machine: &Value) -> Vec<(String, u64)> {
         for slice in gpu["slices"].as_array().into_iter().flatten() {
             let [minor, gi, ci] = [&gpu["minor"], &slice["gi"], &slice["ci"]]
                 .map(|number| number.as_u64().unwrap_or(0));
+            // The numbering of NVIDIA's kernel module: 9 for each instance, and 135 for each card.
             let first = minor * 135 + gi * 9 + 3;
             capabilities.push((format!("gpu{minor}/gi{gi}/access"), first));
             capabilities.push((format!("gpu{minor}/gi{gi}/ci{ci}/access"), first + 1 + ci));
@@ -57,7 +60,8 @@ pub(crate) fn capabilities(machine: &Value) -> Vec<(String, u64)> {
     capabilities
 }
 
-/// The cards behind `cuda-client uuids`, as NVML's index, with `.N` for the Nth slice.
+/// Turns what `cuda-client uuids` prints into NVML's indexes, with `.N` for a card's Nth slice. The
+/// simulated driver puts those two numbers in the first two bytes of each UUID.
 pub fn cards_named(uuids: &str) -> String {
     let name = |uuid: &str| match [0, 2]
         .map(|at| u8::from_str_radix(uuid.get(at..at + 2).unwrap_or("?"), 16))

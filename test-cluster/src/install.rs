@@ -33,8 +33,8 @@ pub(crate) fn release(sandbox: &Sandbox, build: &Path) {
         let folder = sandbox.outside(&format!("{ROOT}/{folder}"));
         fs::create_dir_all(&folder).unwrap();
         for file in files.iter().filter(|file| file.exists()) {
-            // Another test's fork could inherit a file that we have open for writing, which
-            // could then not be run.
+            // Not `fs::copy`: another test's fork could inherit the file while it is open for
+            // writing, and running it would then fail with ETXTBSY.
             assert!(
                 std::process::Command::new("install")
                     .arg(file)
@@ -47,6 +47,7 @@ pub(crate) fn release(sandbox: &Sandbox, build: &Path) {
     }
 }
 
+/// Installs the build under test, and the links and the folder that it and the simulated driver need.
 pub(crate) fn product(sandbox: &Sandbox) {
     release(sandbox, Path::new(&required_variable("GPU_MEM_BUILD_DIR")));
     let link = |target: PathBuf, name: &str| {
@@ -77,18 +78,13 @@ pub(crate) fn environment(setup: &Setup) -> Vec<(&'static str, String)> {
     if setup.driver.is_some() || host_has_driver() {
         variables.push(("LD_LIBRARY_PATH", format!("{ROOT}/driver")));
     }
-    variables.extend(
-        setup
-            .driver
-            .iter()
-            .map(|_| ("SIMULATED_GPUS", format!("{ROOT}/driver/gpus.json"))),
-    );
-    variables.extend(setup.topology.map(|(sockets, cores, threads)| {
-        (
-            "HWLOC_SYNTHETIC",
-            format!("package:{sockets} core:{cores} pu:{threads}"),
-        )
-    }));
+    if setup.driver.is_some() {
+        variables.push(("SIMULATED_GPUS", format!("{ROOT}/driver/gpus.json")));
+    }
+    if let Some((sockets, cores, threads)) = setup.topology {
+        let topology = format!("package:{sockets} core:{cores} pu:{threads}");
+        variables.push(("HWLOC_SYNTHETIC", topology));
+    }
     variables
 }
 

@@ -2,7 +2,8 @@
 
 use crate::{Hosts, eventually};
 
-const HOLD: &str = "env >$SLURM_JOB_ID.tmp; mv $SLURM_JOB_ID.tmp $SLURM_JOB_ID.env
+/// The end of every job's script: it saves its environment in ID.env, and waits for ID.finish.
+const RECORD_AND_WAIT: &str = "env >$SLURM_JOB_ID.tmp; mv $SLURM_JOB_ID.tmp $SLURM_JOB_ID.env
 until [ -e $SLURM_JOB_ID.finish ]; do sleep 0.1; done";
 
 pub struct Job<'a, H> {
@@ -13,8 +14,9 @@ pub struct Job<'a, H> {
 impl<'a, H: Hosts> Job<'a, H> {
     #[track_caller]
     pub(crate) fn submit(hosts: &'a H, options: &str, script: &str) -> Self {
-        let sbatch =
-            format!("sbatch --parsable {options} <<'END'\n#!/bin/bash\n{script}\n{HOLD}\nEND");
+        let sbatch = format!(
+            "sbatch --parsable {options} <<'END'\n#!/bin/bash\n{script}\n{RECORD_AND_WAIT}\nEND"
+        );
         Self {
             hosts,
             id: hosts.user(&sbatch).ok(),
@@ -61,6 +63,7 @@ impl<'a, H: Hosts> Job<'a, H> {
         self
     }
 
+    /// A variable of the job's script. Waits until the job runs.
     #[track_caller]
     pub fn variable(&self, name: &str) -> Option<String> {
         let env = self
@@ -81,12 +84,14 @@ impl<'a, H: Hosts> Job<'a, H> {
             .expect("the job has no GPU")
     }
 
+    /// What the job has printed so far.
     pub fn output(&self) -> String {
         self.hosts
             .admin(&format!("cat slurm-{}.out", self.id))
             .stdout
     }
 
+    /// Lets the job's script end, and waits until Slurm has the job as completed.
     #[track_caller]
     pub fn finish(&self) {
         self.runs()
@@ -102,6 +107,7 @@ impl<'a, H: Hosts> Job<'a, H> {
         self.reaches("CANCELLED");
     }
 
+    /// Waits until `squeue` shows this state.
     #[track_caller]
     pub fn reaches(&self, state: &str) {
         eventually(&format!("job {} is {state}", self.id), || {

@@ -1,4 +1,8 @@
-//! Real Slurm daemons on loopback, with stand-in GPUs. Needs root, and no Docker or GPU.
+//! Real Slurm daemons on loopback, with device files in place of GPUs. Needs root, and no Docker or GPU.
+//!
+//! A scenario describes a cluster with a [`Setup`], starts it to get a [`Cluster`], and runs shell
+//! scripts there through [`Hosts`]. [`Compose`] offers the same on the docker-compose cluster, and
+//! [`Workbench`] runs CUDA programs with no Slurm.
 
 pub mod churn;
 mod cluster;

@@ -1,4 +1,4 @@
-//! What a scenario needs of any cluster: a user's shell, an administrator's, and patience.
+//! Runs scripts on a cluster, as a user or as root, and waits for their effects.
 
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -7,27 +7,28 @@ use std::time::{Duration, Instant};
 use crate::Job;
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const WAIT_LIMIT: Duration = Duration::from_secs(180);
 
-/// Waits until `probe` gives a value.
+/// Waits until `probe` gives a value. `what` names the condition, for the message if it never does.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    patiently(|| probe().ok_or_else(|| what.to_owned()))
+    poll(|| probe().ok_or_else(|| what.to_owned()))
 }
 
+/// Calls `probe` at growing intervals until it succeeds. Its error completes "gave up waiting until".
 #[track_caller]
-fn patiently<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
+fn poll<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(what) => assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}"),
+            Err(what) => assert!(start.elapsed() < WAIT_LIMIT, "gave up waiting until {what}"),
         }
         sleep((start.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1)));
     }
 }
 
-/// A finished command.
+/// A script that has run, with its output trimmed.
 #[derive(Debug)]
 pub struct Ran {
     pub script: String,
@@ -69,6 +70,7 @@ impl Ran {
     }
 }
 
+/// A cluster on which a scenario can run scripts. The scripts are for bash.
 pub trait Hosts: Sized {
     /// Runs a script as an ordinary user, in a folder that every node shares.
     fn user(&self, script: &str) -> Ran;
@@ -105,13 +107,13 @@ pub trait Hosts: Sized {
     /// Waits until a command succeeds and prints something.
     #[track_caller]
     fn wait_for(&self, script: &str) -> String {
-        patiently(|| match self.admin(script) {
+        poll(|| match self.admin(script) {
             ran if ran.success && !ran.stdout.is_empty() => Ok(ran.stdout),
             ran => Err(format!("this prints something: {ran:#?}")),
         })
     }
 
-    /// Patient for as long as the queue shrinks.
+    /// The time limit starts again whenever the queue shrinks.
     #[track_caller]
     fn wait_for_empty_queue(&self) {
         let length = || {
@@ -125,7 +127,7 @@ pub trait Hosts: Sized {
         }
     }
 
-    /// Waits until the scheduler has begun and finished a pass.
+    /// Waits until the scheduler has begun and finished a pass. That takes two, as one may be under way.
     #[track_caller]
     fn wait_for_scheduler(&self) {
         let passes = || {

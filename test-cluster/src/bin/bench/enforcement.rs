@@ -116,6 +116,8 @@ pub fn process_start() -> bool {
         guarded - bare,
         empty - bare
     );
+    // If noise hides the empty library's cost, a negative ratio would be within any bound.
+    assert!(empty > bare, "{what}, so the machine is too busy to tell");
     report(&what, (guarded - bare) / (empty - bare), ..=2.0)
 }
 
@@ -133,10 +135,11 @@ pub fn watchdog() -> bool {
         );
     }
     cluster.wait_for("grep -c ok held | grep -x 100");
+    // Its time on a CPU so far, over all its threads.
     let nanoseconds = || {
         cluster
             .admin(&format!(
-                "cut -d' ' -f1 /proc/$(cat {ROOT}/watch-n1.pid)/schedstat"
+                "awk '{{ sum += $1 }} END {{ printf \"%.0f\", sum }}' /proc/$(cat {ROOT}/watch-n1.pid)/task/*/schedstat"
             ))
             .ok()
             .parse::<f64>()

@@ -12,7 +12,8 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// Measures both in turns, each going first half of the time, and gives the two medians.
+/// Calls `measure` for sides 0 and 1 in turns, each going first half of the time, and gives the
+/// two medians.
 pub fn in_turns(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; 2] {
     let mut samples = [Vec::new(), Vec::new()];
     for side in (0..rounds).flat_map(|round| [round % 2, 1 - round % 2]) {
@@ -35,6 +36,7 @@ pub fn report(
     holds
 }
 
+/// Returns whether all its results are within their bounds.
 type Part = fn() -> bool;
 
 fn main() -> ExitCode {
@@ -50,8 +52,17 @@ fn main() -> ExitCode {
         ("watch", enforcement::watchdog),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).collect();
-    let chosen = parts
-        .iter()
-        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|other| other == name));
-    ExitCode::from(chosen.filter(|(_, part)| !part()).count().min(1) as u8)
+    let names = parts.map(|(name, _)| name);
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no benchmark {unknown}; choose from {names:?}");
+        return ExitCode::FAILURE;
+    }
+    let mut outcome = ExitCode::SUCCESS;
+    for (name, part) in parts {
+        let is_wanted = wanted.is_empty() || wanted.iter().any(|other| other == name);
+        if is_wanted && !part() {
+            outcome = ExitCode::FAILURE;
+        }
+    }
+    outcome
 }

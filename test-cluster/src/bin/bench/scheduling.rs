@@ -123,7 +123,7 @@ pub fn submission() -> bool {
     at(100) & at(1000)
 }
 
-/// One seeded mix of 240 jobs of 4 seconds on one node, asked for in three ways.
+/// One seeded mix of 240 jobs of 4 seconds on one node, asked for in three ways. It has no bound.
 pub fn replay() -> bool {
     let mut random = fastrand::Rng::with_seed(3);
     let sizes: Vec<u64> = (0..240)
