@@ -5,8 +5,8 @@ PLUGINDIR ?= $(STOCK_PLUGINDIR)
 # systemd reads units only from under /usr and /usr/local.
 UNITDIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
 LIBDIR := $(PREFIX)/lib/slurm-gpu-mem
-# src/slurm/nvml_stand_in.rs says why.
-NVML_STAND_IN := $(LIBDIR)/stand-in/gpu_nvml.so
+# src/slurm/compat/missing_nvml_plugin.rs says why.
+NVML_PLACEHOLDER := $(LIBDIR)/stand-in/gpu_nvml.so
 GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
 export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
@@ -16,6 +16,7 @@ SLURM_VERSION := $(shell scripts/slurm-version $(SLURM_INCLUDE_DIR))
 BUILD := build/$(or $(SLURM_VERSION),no-slurm)
 RELEASE := $(CARGO_TARGET_DIR)/release
 PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so spank_gpu_mem.so
+STUBS := $(notdir $(wildcard plugin-stub/*_*))
 LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so build/common/libgpu_mem_guard.so
 sources = Cargo.toml Cargo.lock $(shell find $(1) -type f -not -path '*/tests/*')
 SHARED_SOURCES := $(call sources,$(filter-out crates/guard crates/sgpumem,$(wildcard crates/*)))
@@ -25,24 +26,18 @@ SHARED_SOURCES := $(call sources,$(filter-out crates/guard crates/sgpumem,$(wild
 
 all: $(addprefix $(BUILD)/,$(PLUGINS)) $(LIBRARIES) build/common/sgpumem
 
-$(BUILD)/plugins.a: $(SHARED_SOURCES) $(call sources,build.rs plugin-stub/accessors.c slurm-headers src)
-	$(if $(SLURM_SOURCE),abi-check/run --for $(SLURM_VERSION) $(SLURM_SOURCE) && SLURM_ABI_CHECKED=1) \
-		cargo build --locked --release --package slurm-gpu-mem
-	install -D -m 644 $(RELEASE)/libslurm_gpu_mem.a $@
-
-# The plugins hold the guard's path, so a new PREFIX links them again.
+# The plugins hold the guard's path, so a new PREFIX builds them again.
 $(BUILD)/libdir: FORCE
 	@mkdir -p $(@D); echo $(LIBDIR) | cmp -s - $@ || echo $(LIBDIR) >$@
 
-# Binding at load makes a missing symbol a failed load, not a crash at the first call.
-# Dropping unused sections leaves each plugin only symbols that its own hosts have.
-# Each launch loads them twice, so they pull in no library that Slurm does not have.
-$(BUILD)/%.so: plugin-stub/%.c plugin-stub/%.map $(BUILD)/plugins.a $(BUILD)/libdir
-	$(CC) -shared -fPIC -O2 -Wall -Werror -I$(SLURM_INCLUDE_DIR) $(LDFLAGS) -o $@ $< \
-		-DGUARD_PATH='"$(LIBDIR)/libgpu_mem_guard.so"' \
-		-Wl,--version-script=$(word 2,$^),--gc-sections,--strip-debug,-Bsymbolic \
-		-Wl,-z,now,-z,relro,-z,nodelete,-z,noseparate-code,-u,gres_p_get_devices,--as-needed \
-		$(word 3,$^) -static-libgcc -ldl -lm -pthread
+# Slurm finds a plugin by a name that has no "lib" before it.
+$(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so libgpu_mem_query.so) &: $(BUILD)/libdir \
+		$(SHARED_SOURCES) $(call sources,build.rs plugin-stub slurm-headers src)
+	$(if $(SLURM_SOURCE),abi-check/run --for $(SLURM_VERSION) $(SLURM_SOURCE) && SLURM_ABI_CHECKED=1) \
+		GPU_MEM_GUARD_PATH=$(LIBDIR)/libgpu_mem_guard.so LDFLAGS='$(LDFLAGS)' \
+		cargo build --locked --release $(addprefix --package=,$(STUBS))
+	for name in $(PLUGINS) gres_gpu.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done
+	install $(RELEASE)/libgpu_mem_query.so $(BUILD)
 
 build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/ledger)
 	cargo build --locked --profile guard --package gpu-mem-guard
@@ -61,8 +56,8 @@ install: all
 	$(need_plugindir)
 	install -D -m 644 -t $(DESTDIR)$(PLUGINDIR) $(addprefix $(BUILD)/,$(PLUGINS))
 	install -D -m 644 -t $(DESTDIR)$(LIBDIR) $(LIBRARIES)
-	install -d $(DESTDIR)$(dir $(NVML_STAND_IN))
-	ln -sf $(GENERIC_GPU_PLUGIN) $(DESTDIR)$(NVML_STAND_IN)
+	install -d $(DESTDIR)$(dir $(NVML_PLACEHOLDER))
+	ln -sf $(GENERIC_GPU_PLUGIN) $(DESTDIR)$(NVML_PLACEHOLDER)
 	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
 	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
 	$(call install_unit,sgpumem-watch.service,sgpumem-watch.service)
@@ -75,8 +70,8 @@ uninstall:
 	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/sgpumem share/man/man1/sgpumem*.1 share/bash-completion/completions/sgpumem \
 		share/zsh/vendor-completions/_sgpumem share/fish/vendor_completions.d/sgpumem.fish)
 	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/,sgpumem-watch.service slurmd.service.d/gpu-mem.conf)
-	rm -f $(DESTDIR)$(NVML_STAND_IN)
-	rmdir $(DESTDIR)$(dir $(NVML_STAND_IN)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
+	rm -f $(DESTDIR)$(NVML_PLACEHOLDER)
+	rmdir $(DESTDIR)$(dir $(NVML_PLACEHOLDER)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
 	$(reload_units)
 
 deb rpm:

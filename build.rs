@@ -3,15 +3,30 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
-/// What `src/slurm/version.rs` must know, as `(cfg, name that the bindings hold if so)`.
-const CFGS: [(&str, &str); 6] = [
-    ("slurm_prep_hooks", "gres_p_prep_build_env"),
-    ("slurm_info_hooks", "gres_p_get_job_info"),
-    ("slurm_frees_shared_cards", "job_record_t_job_state"),
-    ("slurm_keeps_requeued_gres", "job_record_t_step_list"),
-    ("slurm_forgets_cards", "ask_to_power_up"),
-    ("slurm_uuid_flag", "GRES_CONF_UUID"),
-];
+use bindgen::callbacks::{IntKind, ParseCallbacks};
+
+/// The releases at which src/slurm/ changes. From each on, a cfg such as `slurm_since_23_2_0` is set.
+const RELEASES: [[u8; 3]; 5] = [[23, 2, 0], [23, 2, 2], [23, 11, 5], [24, 11, 0], [26, 5, 0]];
+
+/// Sets those cfgs when bindgen meets Slurm's version.
+#[derive(Debug)]
+struct VersionCfgs;
+
+impl ParseCallbacks for VersionCfgs {
+    fn int_macro(&self, name: &str, value: i64) -> Option<IntKind> {
+        if name == "SLURM_VERSION_NUMBER" {
+            let [_, version @ ..] = (value as u32).to_be_bytes();
+            for release @ [major, minor, micro] in RELEASES {
+                let cfg = format!("slurm_since_{major}_{minor}_{micro}");
+                println!("cargo::rustc-check-cfg=cfg({cfg})");
+                if version >= release {
+                    println!("cargo::rustc-cfg={cfg}");
+                }
+            }
+        }
+        None
+    }
+}
 
 fn fail(message: &str) -> ! {
     eprintln!("{message}");
@@ -21,7 +36,6 @@ fn fail(message: &str) -> ! {
 fn main() {
     println!("cargo::rerun-if-env-changed=SLURM_INCLUDE_DIR");
     println!("cargo::rerun-if-changed=slurm-headers");
-    println!("cargo::rerun-if-changed=plugin-stub/accessors.c");
     let include = env::var("SLURM_INCLUDE_DIR").unwrap_or_else(|_| "/usr/include".to_owned());
     let version_header = Path::new(&include).join("slurm/slurm_version.h");
     if !version_header.exists() {
@@ -49,6 +63,7 @@ fn main() {
         .allowlist_var("SLURM_(VERSION_NUMBER|BATCH_SCRIPT|EXTERN_CONT)|NO_VAL(16)?|JOB_STATE_BASE")
         .allowlist_type("job_states|slurm_err_t")
         .allowlist_item("ESLURM_.*")
+        .parse_callbacks(Box::new(VersionCfgs))
         .prepend_enum_name(false)
         .layout_tests(false)
         .derive_debug(false)
@@ -58,17 +73,11 @@ fn main() {
         .generate()
         .unwrap_or_else(|error| fail(&error.to_string()))
         .to_string();
-    for (cfg, name) in CFGS {
-        println!("cargo::rustc-check-cfg=cfg({cfg})");
-        if bindings.contains(name) {
-            println!("cargo::rustc-cfg={cfg}");
-        }
-    }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
 
     cc::Build::new()
-        .file("plugin-stub/accessors.c")
+        .file("slurm-headers/accessors.c")
         .includes([include.as_str(), "slurm-headers"])
         .flags(checked)
         .compile("accessors");

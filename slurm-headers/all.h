@@ -11,7 +11,7 @@
 #include "functions.h"
 #include "hooks.h"
 
-/* Defined in plugin-stub/accessors.c. */
+/* Defined in accessors.c. */
 #define FIELD(structure, member, type, ...) \
 	type structure##_##member(const structure *record); \
 	void structure##_set_##member(structure *record, type value);

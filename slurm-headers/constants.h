@@ -5,6 +5,7 @@
 #define GRES_CONF_HAS_MULT (1 << 0)
 #define GRES_CONF_HAS_FILE (1 << 1)
 #define GRES_CONF_HAS_TYPE (1 << 2)
+#define GRES_CONF_COUNT_ONLY (1 << 3)
 #define GRES_CONF_ENV_NVML (1 << 5)
 #define GRES_CONF_ENV_RSMI (1 << 6)
 #define GRES_CONF_ENV_OPENCL (1 << 7)

@@ -1,9 +1,9 @@
-//! The Slurm plugins. `slurm` wraps Slurm's ABI, each other module is one plugin, and
-//! the rules are in `gpu-mem-model`.
+//! The Slurm plugins. `slurm` makes Slurm's ABI safe. Each other module is what one plugin's hooks
+//! do: read Slurm's state, ask `gpu-mem-model`, and apply the answer. The crates in plugin-stub/
+//! export them, one for each `.so`.
 
-mod cli_filter;
-mod gres;
-mod job_submit;
-mod query;
-mod slurm;
-mod spank;
+pub mod cli_filter;
+pub mod gres;
+pub mod job_submit;
+pub mod slurm;
+pub mod spank;

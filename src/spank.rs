@@ -1,34 +1,32 @@
 //! `spank_gpu_mem.so`: tells a job its peak use, so that people learn what to ask for.
 
-use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use gpu_mem_model::report::usage::Notice;
 use gpu_mem_state::ledger::LedgerFile;
 use gpu_mem_state::records::NodeFolder;
 
-use crate::slurm::edge::hooks;
+use crate::slurm::conf::Conf;
+use crate::slurm::hooks::spank::SpankPlugin;
+use crate::slurm::rpc;
 use crate::slurm::spank::Context;
-use crate::slurm::{SUCCESS, conf, rpc, sys};
 
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 
-hooks! {
-    /// slurmstepd, as root, as each task ends. It never fails the job.
-    fn slurm_spank_task_exit(context: sys::spank_t, _count: c_int, _arguments: *mut *mut c_char)
-        -> c_int, or SUCCESS => {
-        // SAFETY: Slurm's argument.
-        report(&unsafe { Context::new(context) });
-        SUCCESS
+pub struct Spank;
+
+impl SpankPlugin for Spank {
+    fn task_exit(context: &Context, conf: Conf) {
+        report(context, conf);
     }
 }
 
-fn report(context: &Context) -> Option<()> {
+fn report(context: &Context, conf: Conf) -> Option<()> {
     if TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1 != context.local_tasks()? {
         return None;
     }
-    let name = conf::node_name()?;
-    let node = NodeFolder::new(&name);
+    let name = conf.node_name()?;
+    let node = NodeFolder::new(name);
     let job = node.job(context.job()?);
     let share = job.share()?;
     let figures = LedgerFile::open(&job.ledger()).ok()?.read().figures();
@@ -48,7 +46,7 @@ fn report(context: &Context) -> Option<()> {
             .then(|| node.largest_pool_mib())
             .flatten(),
         was_stopped: job.why_stopped().is_some(),
-        one_of_several: has_other_nodes.then_some(&name),
+        one_of_several: has_other_nodes.then_some(name),
     };
     // One line for a batch job, at the script's end; otherwise one for each step, from its first
     // node. Any node of several also speaks up, once, if its share was too small.

@@ -7,9 +7,8 @@ use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::preload;
 use gpu_mem_state::records::{Membership, NodeFolder, Share};
 
-use crate::slurm::conf;
-use crate::slurm::edge::guard;
 use crate::slurm::env::Environment;
+use crate::slurm::process;
 use crate::slurm::step::Step;
 
 /// With the pid that holds it, as slurmstepd's forks run exit handlers too.
@@ -20,20 +19,23 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step
     let variable = VARIABLE.to_string_lossy();
     env.unset(&variable);
     let mut library = None;
-    if let Some(table) = table.filter(|_| step.job_mib > 0) {
-        let card = step
-            .job_card
+    if let (Some(table), Some(share)) = (table, step.job_shares.first()) {
+        let card = share
+            .card
             .and_then(|card| table.cards.get(card)?.uuid.clone());
-        let ledger = record(Share {
-            job: step.job,
-            user: step.user,
-            mib: step.job_mib,
-            card: card.clone(),
-            peak_notice: table.conf.peak_notice,
-            peak_in_admin_comment: table.conf.peak_in_admin_comment,
-        });
+        let ledger = record(
+            step.node,
+            Share {
+                job: step.job,
+                user: step.user,
+                mib: share.mib,
+                card: card.clone(),
+                peak_notice: table.conf.peak_notice,
+                peak_in_admin_comment: table.conf.peak_in_admin_comment,
+            },
+        );
         if step_mib > 0 && table.conf.guard {
-            let (job_mib, step) = (step.job_mib, step.step.into());
+            let (job_mib, step) = (share.mib, step.step.into());
             env.set(
                 &variable,
                 &Terms {
@@ -56,17 +58,17 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step
 }
 
 /// Only so that the watchdog's metrics cover a node that has no share, as it otherwise lets go of NVML.
-pub fn note_whole_gpus(table: &CardTable) {
+pub fn note_whole_gpus(node: &str, table: &CardTable) {
     if table.conf.metrics_file.is_some() {
-        let claim = NodeFolder::new(&conf::node_name().unwrap_or_default()).claim_whole_gpus();
+        let claim = NodeFolder::new(node).claim_whole_gpus();
         // It is to stay open until slurmstepd ends.
         std::mem::forget(claim.ok());
     }
 }
 
 /// Returns the ledger's path. Without one, the guard holds each process to the share alone.
-fn record(share: Share) -> String {
-    let membership = match NodeFolder::new(&conf::node_name().unwrap_or_default()).join(&share) {
+fn record(node: &str, share: Share) -> String {
+    let membership = match NodeFolder::new(node).join(&share) {
         Ok(membership) => membership,
         Err(error) => {
             log::error!(
@@ -79,23 +81,17 @@ fn record(share: Share) -> String {
     let ledger = membership.job.ledger().to_string_lossy().into_owned();
     *MEMBERSHIP.lock().unwrap_or_else(PoisonError::into_inner) =
         Some((std::process::id(), membership));
-    // SAFETY: the handler outlives the process, as the plugin is never unloaded. As a subreaper,
-    // slurmstepd stays the ancestor of a process that daemonises, which is how the watchdog
-    // knows its job. No GRES hook runs at a step's end.
-    unsafe {
-        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
-        libc::atexit(leave);
-    }
+    // The watchdog knows a process's job by its ancestors.
+    process::adopt_orphans();
+    process::at_exit(leave);
     ledger
 }
 
-extern "C" fn leave() {
-    guard("exit", (), || {
-        let held = MEMBERSHIP
-            .try_lock()
-            .ok()
-            .and_then(|mut held| held.take_if(|(pid, _)| *pid == std::process::id()));
-        // If this fails, the watchdog or the next config load sweeps up.
-        let _ = held.map(|(_, membership)| membership.leave());
-    });
+fn leave() {
+    let held = MEMBERSHIP
+        .try_lock()
+        .ok()
+        .and_then(|mut held| held.take_if(|(pid, _)| *pid == std::process::id()));
+    // If this fails, the watchdog or the next config load sweeps up.
+    let _ = held.map(|(_, membership)| membership.leave());
 }

@@ -24,10 +24,6 @@ impl Bitmap<'_> {
         bit < self.size() && unsafe { sys::slurm_bit_test(self.0, bit as i64) } != 0
     }
 
-    pub fn positions(self) -> Vec<usize> {
-        (0..self.size()).filter(|&bit| self.contains(bit)).collect()
-    }
-
     /// A copy for Slurm to own.
     pub fn give_copy(self) -> *mut sys::bitstr_t {
         // SAFETY: promised to `new`.
@@ -35,15 +31,28 @@ impl Bitmap<'_> {
     }
 }
 
+/// The bits that are set, or `None` for null.
+///
+/// # Safety
+/// `bits` is null or a bitmap.
+pub unsafe fn positions_in(bits: *mut sys::bitstr_t) -> Option<Vec<usize>> {
+    // SAFETY: the caller's promise.
+    let bitmap = unsafe { Bitmap::new(bits) }?;
+    Some(
+        (0..bitmap.size())
+            .filter(|&bit| bitmap.contains(bit))
+            .collect(),
+    )
+}
+
 /// A new bitmap for Slurm to own. Positions past its size are left out.
 pub fn give(size: usize, positions: &[usize]) -> *mut sys::bitstr_t {
     // SAFETY: each bit that is set is in range.
     unsafe {
         let bits = sys::slurm_bit_alloc(size as i64);
-        positions
-            .iter()
-            .filter(|&&bit| bit < size)
-            .for_each(|&bit| sys::slurm_bit_set(bits, bit as i64));
+        for &bit in positions.iter().filter(|&&bit| bit < size) {
+            sys::slurm_bit_set(bits, bit as i64);
+        }
         bits
     }
 }

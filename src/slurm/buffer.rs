@@ -34,7 +34,7 @@ impl Buffer<'_> {
         let (mut bytes, mut length) = (ptr::null_mut(), 0);
         // SAFETY: promised to `new`; on success Slurm points into the buffer, within bounds.
         unsafe {
-            (sys::slurm_unpackmem_ptr(&mut bytes, &mut length, self.0) == super::SUCCESS)
+            (sys::slurm_unpackmem_ptr(&mut bytes, &mut length, self.0) == sys::SUCCESS)
                 .then(|| slice(bytes.cast(), length as usize))
         }
     }

@@ -1,93 +1,77 @@
-//! The config that this process has loaded. Hooks run while it is locked or not yet shared.
+//! The config that this process has loaded. Slurm frees and replaces it on a reconfigure.
 
+use std::marker::PhantomData;
 use std::path::PathBuf;
 
 use gpu_mem_model::config::slurm_conf::SlurmConf;
+use gpu_mem_model::version::SlurmVersion;
 
-use super::memory::{c_string, name};
+use super::memory::{name, owned};
 use super::sys;
 
-pub fn slurm_conf() -> &'static sys::slurm_conf_t {
-    let conf = &raw const sys::slurm_conf;
-    // SAFETY: the global lives as long as the process, and no reload overlaps a hook.
-    unsafe { &*conf }
-}
+/// The release that this is built for, and so the only one that can load it.
+pub const SLURM_VERSION: SlurmVersion = SlurmVersion::from_number(sys::SLURM_VERSION_NUMBER);
 
-/// Passes the settings to `read`, which must not keep them past a reconfigure.
-pub fn with_settings<T>(read: impl FnOnce(SlurmConf) -> T) -> T {
-    let conf = slurm_conf();
-    // SAFETY: these members are null or strings, which last until the next reload.
-    let value = |member| unsafe { name(member) }.unwrap_or_default();
-    read(SlurmConf {
-        select_type: value(conf.select_type),
-        gres_types: value(conf.gres_plugins),
-        job_submit_plugins: value(conf.job_submit_plugins),
-        slurmctld_parameters: value(conf.slurmctld_params),
-        // SAFETY: it only reads the config.
-        multiple_sharing_gres_per_job: unsafe { sys::scatters_shares(conf) },
-    })
-}
+/// Proof that the config cannot change for `'a`.
+#[derive(Clone, Copy)]
+pub struct Conf<'a>(PhantomData<&'a ()>);
 
-/// A node's `Gres=` value in slurm.conf.
-pub fn configured_gres(node: &sys::node_record_t) -> &str {
-    // SAFETY: a node's config record, if it has one, lives as long as the node.
-    unsafe {
-        let config = sys::node_record_t_config_ptr(node).as_ref();
-        config
-            .and_then(|config| name(sys::config_record_t_gres(config)))
-            .unwrap_or_default()
+impl<'a> Conf<'a> {
+    /// # Safety
+    /// The config is loaded, and for `'a` it is locked or no other thread could load it again.
+    pub(super) unsafe fn stable() -> Self {
+        Self(PhantomData)
     }
-}
 
-/// The node that this slurmd runs.
-pub struct OwnNode {
-    pub name: String,
-    /// Its `Gres=` value.
-    pub gres: String,
-    /// As it will register them.
-    pub sockets: u32,
-    pub cores_per_socket: u32,
-    /// As the hardware has them.
-    pub machine_cpus: usize,
-}
-
-/// slurmd and slurmstepd have this symbol and the controller has not, hence dlsym.
-fn slurmd_conf() -> Option<&'static sys::slurmd_conf_t> {
-    // SAFETY: where it exists, `conf` is a pointer to a config that lasts as long as the process.
-    unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"conf".as_ptr());
-        symbol
-            .cast::<*const sys::slurmd_conf_t>()
-            .as_ref()?
-            .as_ref()
+    pub(super) fn raw(self) -> &'a sys::slurm_conf_t {
+        let conf = &raw const sys::slurm_conf;
+        // SAFETY: promised to `stable`.
+        unsafe { &*conf }
     }
-}
 
-/// In slurmd or slurmstepd.
-pub fn node_name() -> Option<String> {
-    // SAFETY: the member is null or a string.
-    unsafe { name(sys::slurmd_conf_t_node_name(slurmd_conf()?)) }.map(String::from)
-}
-
-/// In slurmd, during a config load.
-pub fn own_node() -> Option<OwnNode> {
-    let (slurmd, name) = (slurmd_conf()?, node_name()?);
-    // SAFETY: slurmd has looked its node up by this name just before the hook.
-    unsafe {
-        let node = sys::find_node_record2(c_string(&name).as_ptr().cast_mut()).as_ref()?;
-        Some(OwnNode {
-            name,
-            gres: configured_gres(node).to_owned(),
-            sockets: sys::slurmd_conf_t_sockets(slurmd).into(),
-            cores_per_socket: sys::slurmd_conf_t_cores(slurmd).into(),
-            machine_cpus: sys::slurmd_conf_t_block_map_size(slurmd).into(),
-        })
+    pub fn settings(self) -> SlurmConf {
+        let conf = self.raw();
+        // SAFETY: each member is null or a string, and the accessor only reads.
+        unsafe {
+            SlurmConf {
+                select_type: owned(conf.select_type),
+                gres_types: owned(conf.gres_plugins),
+                job_submit_plugins: owned(conf.job_submit_plugins),
+                cli_filter_plugins: owned(conf.cli_filter_plugins),
+                slurmctld_parameters: owned(conf.slurmctld_params),
+                scatters_shares: sys::scatters_shares(conf),
+            }
+        }
     }
-}
 
-pub fn slurm_conf_path() -> PathBuf {
-    // SAFETY: the member is null or a string.
-    unsafe { name(slurm_conf().slurm_conf) }
-        .unwrap_or_default()
-        .into()
+    /// Where slurm.conf is.
+    pub fn path(self) -> PathBuf {
+        // SAFETY: the member is null or a string.
+        unsafe { owned(self.raw().slurm_conf) }.into()
+    }
+
+    /// `PrologSlurmctld` or a burst buffer. A job that is cancelled while one runs is freed with no
+    /// call to any GRES plugin.
+    pub fn has_controller_prolog(self) -> bool {
+        // SAFETY: the member is null or a string.
+        !self.raw().prolog_slurmctld.is_null() || unsafe { name(self.raw().bb_type) }.is_some()
+    }
+
+    /// slurmd and slurmstepd have this symbol and the controller has not, hence dlsym.
+    pub(super) fn of_slurmd(self) -> Option<&'a sys::slurmd_conf_t> {
+        // SAFETY: where it exists, `conf` is null or points to slurmd's part of the config.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"conf".as_ptr());
+            symbol
+                .cast::<*const sys::slurmd_conf_t>()
+                .as_ref()?
+                .as_ref()
+        }
+    }
+
+    /// `None` outside slurmd and slurmstepd.
+    pub fn node_name(self) -> Option<&'a str> {
+        // SAFETY: the member is null or a string.
+        unsafe { name(sys::slurmd_conf_t_node_name(self.of_slurmd()?)) }
+    }
 }

@@ -11,7 +11,7 @@ impl Environment<'_> {
     /// # Safety
     /// `env` points to null or to an environment array from Slurm's allocator, which
     /// nothing else uses while the result lives.
-    pub unsafe fn new(env: *mut *mut *mut c_char) -> Self {
+    pub(super) unsafe fn new(env: *mut *mut *mut c_char) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { &mut *env })
     }
@@ -25,6 +25,12 @@ impl Environment<'_> {
         let (name, value) = (c_string(name), c_string(value));
         // SAFETY: promised to `new`; Slurm copies both strings.
         unsafe { sys::slurm_env_array_overwrite(self.0, name.as_ptr(), value.as_ptr()) };
+    }
+
+    pub fn set_all(&mut self, variables: &[(&str, String)]) {
+        for (name, value) in variables {
+            self.set(name, value);
+        }
     }
 
     pub fn unset(&mut self, name: &str) {

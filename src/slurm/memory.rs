@@ -1,4 +1,4 @@
-//! Strings and blocks that cross the edge. Slurm frees only what its own allocator made.
+//! Strings and blocks that pass between Slurm and us. Slurm frees only what its own allocator made.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char};
@@ -23,8 +23,20 @@ pub unsafe fn text<'a>(pointer: *const c_char) -> Option<Cow<'a, str>> {
 /// # Safety
 /// As for [`text`].
 pub unsafe fn name<'a>(pointer: *const c_char) -> Option<&'a str> {
+    if pointer.is_null() {
+        return None;
+    }
     // SAFETY: the caller's promise.
-    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_str().ok())?
+    unsafe { CStr::from_ptr(pointer) }.to_str().ok()
+}
+
+/// A copy, which is empty for null.
+///
+/// # Safety
+/// `pointer` is null or a C string.
+pub unsafe fn owned(pointer: *const c_char) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { text(pointer) }.unwrap_or_default().into_owned()
 }
 
 /// # Safety

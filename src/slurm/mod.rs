@@ -1,30 +1,31 @@
-//! Slurm's ABI: raw in `sys`, and made safe, a topic to a file, in the rest.
+//! Slurm's ABI, made safe. This is the only part of the plugins that has `unsafe` or names `sys`,
+//! and it imports nothing from the rest. A hook's raw arguments become safe types in `hooks/`.
+#![allow(unsafe_code)]
 
-pub mod bitmap;
-pub mod buffer;
+mod bitmap;
+mod buffer;
+mod card_table;
+pub mod compat;
 pub mod conf;
-pub mod controller;
-pub mod detect;
-pub mod edge;
+pub mod config_load;
+pub mod devices;
 pub mod env;
-pub mod list;
-pub mod memory;
-pub mod nvml_stand_in;
+mod exports;
+pub mod hooks;
+pub mod job_desc;
+mod list;
+mod locks;
+mod memory;
+pub mod node_table;
 pub mod options;
+mod panic_boundary;
+pub mod partitions;
+pub mod process;
+mod prolog;
 pub mod records;
 pub mod rpc;
+mod snapshot;
 pub mod spank;
 pub mod step;
-pub mod stub;
-pub mod version;
-#[cfg(slurm_keeps_requeued_gres)]
-mod watcher;
-
-#[allow(dead_code, nonstandard_style, clippy::all)]
-#[allow(clippy::undocumented_unsafe_blocks)]
-pub mod sys {
-    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
-}
-
-pub const SUCCESS: std::ffi::c_int = 0;
-pub const ERROR: std::ffi::c_int = -1;
+#[doc(hidden)]
+pub mod sys;

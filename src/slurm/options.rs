@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use gpu_mem_model::{Refusal, quoted, refuse};
+use gpu_mem_model::{Result, quoted, refuse};
 
 use super::memory::{c_string, take_text};
 use super::sys;
@@ -12,7 +12,7 @@ pub struct Options<'a>(*mut sys::slurm_opt_t, PhantomData<&'a mut ()>);
 impl Options<'_> {
     /// # Safety
     /// `options` is the command's options, which nothing else uses while the result lives.
-    pub unsafe fn new(options: *mut sys::slurm_opt_t) -> Self {
+    pub(super) unsafe fn new(options: *mut sys::slurm_opt_t) -> Self {
         Self(options, PhantomData)
     }
 
@@ -21,8 +21,10 @@ impl Options<'_> {
         let name = c_string(name);
         // SAFETY: promised to `new`; the getter returns a copy for us to free.
         unsafe {
-            sys::slurm_option_isset(self.0, name.as_ptr())
-                .then(|| take_text(sys::slurm_option_get(self.0, name.as_ptr())))?
+            if !sys::slurm_option_isset(self.0, name.as_ptr()) {
+                return None;
+            }
+            take_text(sys::slurm_option_get(self.0, name.as_ptr()))
         }
     }
 
@@ -33,7 +35,7 @@ impl Options<'_> {
     }
 
     /// An empty value clears the option.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Refusal> {
+    pub fn set(&mut self, name: &str, value: &str) -> Result {
         let (c_name, c_value) = (c_string(name), c_string(value));
         // SAFETY: promised to `new`; Slurm copies the value.
         let done = unsafe {
@@ -41,11 +43,16 @@ impl Options<'_> {
                 sys::slurm_option_reset(self.0, c_name.as_ptr())
             } else {
                 sys::slurm_option_set(self.0, c_name.as_ptr(), c_value.as_ptr(), false)
-                    == super::SUCCESS
+                    == sys::SUCCESS
             }
         };
         if !done {
-            refuse!("Slurm did not accept --{name}={}", quoted(value));
+            let value = quoted(value);
+            refuse!(
+                Request,
+                "Slurm did not accept --{name}={value}",
+                "see its own message above"
+            );
         }
         Ok(())
     }

@@ -4,7 +4,7 @@
 use std::ptr;
 
 use super::memory::{c_string, slice, text};
-use super::{SUCCESS, sys};
+use super::sys::{self, SUCCESS};
 
 /// Each node's name and `Gres=` value.
 pub fn node_gres() -> Option<Vec<(String, String)>> {
@@ -27,7 +27,7 @@ pub fn node_gres() -> Option<Vec<(String, String)>> {
 ///
 /// # Safety
 /// `job` is from a reply of the controller.
-pub unsafe fn tres_of(job: &sys::slurm_job_info_t) -> String {
+pub(super) unsafe fn tres_of(job: &sys::slurm_job_info_t) -> String {
     let lists = [
         job.tres_per_node,
         job.tres_per_task,
@@ -57,7 +57,7 @@ fn with_job<T>(job_id: u32, read: impl FnOnce(&[sys::slurm_job_info_t]) -> T) ->
     }
 }
 
-/// [`tres_of`] the job with this id.
+/// All the TRES lists of the job with this id, joined.
 pub fn job_tres(job_id: u32) -> Option<String> {
     with_job(job_id, |jobs| {
         // SAFETY: the records are from Slurm's reply.

@@ -1,6 +1,6 @@
 //! SPANK's view of the step, in slurmstepd.
 
-use super::memory::{c_string, text};
+use super::memory::{c_string, owned};
 use super::sys;
 
 pub struct Context(sys::spank_t);
@@ -8,7 +8,7 @@ pub struct Context(sys::spank_t);
 impl Context {
     /// # Safety
     /// `context` is the argument of a running SPANK hook.
-    pub unsafe fn new(context: sys::spank_t) -> Self {
+    pub(super) unsafe fn new(context: sys::spank_t) -> Self {
         Self(context)
     }
 
@@ -50,7 +50,7 @@ impl Context {
                 value.as_mut_ptr(),
                 value.len() as i32,
             ) == 0;
-            found.then(|| text(value.as_ptr()))?.map(String::from)
+            found.then(|| owned(value.as_ptr()))
         }
     }
 

@@ -5,52 +5,83 @@ use std::ffi::c_char;
 
 use gpu_mem_model::GPU_MEM;
 
-use super::bitmap::Bitmap;
+use super::bitmap::positions_in;
+use super::conf::Conf;
 use super::memory::slice;
 use super::records::gres_id;
 use super::{list, sys};
 
 /// From the launch message and its signed credential, so beyond the user's reach.
-pub struct Step {
+pub struct Step<'a> {
+    pub node: &'a str,
     pub job: u32,
     pub step: u32,
     pub user: u32,
-    /// The whole job's share on this node, which may be 0.
-    pub job_mib: u64,
-    pub job_card: Option<usize>,
+    /// The whole job's share of each of its cards on this node. Empty if it has no share.
+    pub job_shares: Vec<JobShare>,
 }
 
-/// # Safety
-/// `env` is the argument of `job_set_env` or `step_set_env`.
-pub unsafe fn owning(env: *mut *mut *mut c_char) -> Step {
-    let id = gres_id(GPU_MEM);
-    // SAFETY: the caller's promise. In slurmstepd a job's GRES states hold this node alone.
-    unsafe {
-        let record = sys::step_owning_env(env);
-        let ids = sys::stepd_step_rec_t_step_id(record);
-        let user = sys::stepd_step_rec_t_uid(record);
-        let mut step = Step {
-            job: ids.job_id,
-            step: ids.step_id,
-            user,
-            job_mib: 0,
-            job_card: None,
-        };
-        for state in list::items::<sys::gres_state_t>(sys::stepd_step_rec_t_job_gres_list(record)) {
-            let job = sys::gres_state_t_gres_data(state).cast::<sys::gres_job_state_t>();
-            if sys::gres_state_t_plugin_id(state) != id || job.is_null() {
-                continue;
+#[derive(Debug, Clone, Copy)]
+pub struct JobShare {
+    /// Its position in the card table. `None` if Slurm has given the share no card.
+    pub card: Option<usize>,
+    pub mib: u64,
+}
+
+impl<'a> Step<'a> {
+    /// # Safety
+    /// `env` is the argument of `job_set_env` or `step_set_env`.
+    pub(super) unsafe fn owning(env: *mut *mut *mut c_char, conf: Conf<'a>) -> Self {
+        // SAFETY: the caller's promise. The list holds the job's GRES states.
+        unsafe {
+            let record = sys::step_owning_env(env);
+            let ids = sys::stepd_step_rec_t_step_id(record);
+            let mut job_shares = Vec::new();
+            for state in list::items(sys::stepd_step_rec_t_job_gres_list(record)) {
+                if sys::gres_state_t_plugin_id(state) == gres_id(GPU_MEM) {
+                    job_shares.extend(shares_in(sys::gres_state_t_gres_data(state).cast()));
+                }
             }
-            let nodes = sys::gres_job_state_t_node_cnt(job).min(1) as usize;
-            step.job_mib += slice(sys::gres_job_state_t_gres_cnt_node_alloc(job), nodes)
-                .iter()
-                .sum::<u64>();
-            let cards = slice(sys::gres_job_state_t_gres_bit_alloc(job), nodes).iter();
-            let mut cards = cards
-                .filter_map(|&cards| Bitmap::new(cards))
-                .flat_map(Bitmap::positions);
-            step.job_card = step.job_card.or(cards.next());
+            Self {
+                node: conf.node_name().unwrap_or_default(),
+                job: ids.job_id,
+                step: ids.step_id,
+                user: sys::stepd_step_rec_t_uid(record),
+                job_shares,
+            }
         }
-        step
+    }
+}
+
+/// A request is for the same amount on each of its cards.
+///
+/// # Safety
+/// `job` is null, or a job's GRES state in slurmstepd, where it holds this node alone.
+unsafe fn shares_in(job: *const sys::gres_job_state_t) -> Vec<JobShare> {
+    if job.is_null() {
+        return Vec::new();
+    }
+    // SAFETY: the caller's promise; both arrays are null or have an item for each node.
+    let (total, cards) = unsafe {
+        let nodes = sys::gres_job_state_t_node_cnt(job) as usize;
+        let total = slice(sys::gres_job_state_t_gres_cnt_node_alloc(job), nodes).first();
+        let cards = slice(sys::gres_job_state_t_gres_bit_alloc(job), nodes).first();
+        (
+            total.copied().unwrap_or(0),
+            cards
+                .and_then(|&cards| positions_in(cards))
+                .unwrap_or_default(),
+        )
+    };
+    match (total, cards.len() as u64) {
+        (0, _) => Vec::new(),
+        (mib, 0) => vec![JobShare { card: None, mib }],
+        (_, count) => {
+            let share = |card| JobShare {
+                card: Some(card),
+                mib: total / count,
+            };
+            cards.into_iter().map(share).collect()
+        }
     }
 }

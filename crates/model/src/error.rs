@@ -41,6 +41,21 @@ pub struct Place {
     pub line: Option<u32>,
 }
 
+/// A fix to the config files in a form that a program can carry out.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Change {
+    /// Gives a key this value, on the line at the error's place.
+    SetKey(&'static str, String),
+    RemoveKey(String),
+    /// Removes an item from a key's list, on the line at the error's place.
+    RemoveItem(&'static str, &'static str),
+    RemoveLine,
+    /// Gives the node these `gpu_mem` counts, by type, in slurm.conf and gres.conf.
+    SetCounts(Vec<(Option<String>, u64)>),
+    /// Writes the node's `gpu` and `gpu_mem` lines anew, for the cards that it has.
+    DescribeCards,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Error {
     pub kind: Kind,
@@ -49,6 +64,8 @@ pub struct Error {
     pub cause: String,
     /// What to do, in the imperative.
     pub fix: String,
+    /// Boxed to keep every `Result` small.
+    pub change: Option<Box<Change>>,
 }
 
 impl Error {
@@ -58,12 +75,18 @@ impl Error {
             place: None,
             cause: cause.into(),
             fix: fix.into(),
+            change: None,
         }
     }
 
+    pub fn mended_by(mut self, change: Change) -> Self {
+        self.change = Some(Box::new(change));
+        self
+    }
+
     /// Gives the error a place, unless it has one, which is then the more exact.
-    pub fn at(mut self, place: &Place) -> Self {
-        self.place.get_or_insert_with(|| place.clone());
+    pub fn at<'a>(mut self, place: impl Into<Option<&'a Place>>) -> Self {
+        self.place = self.place.or_else(|| place.into().cloned());
         self
     }
 }
@@ -88,22 +111,23 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// An [`Error`] of the named [`Kind`], from two format strings: the cause and the fix.
+/// An [`Error`] of the named [`Kind`], from two format strings: the cause and the fix. A [`Change`]
+/// may follow.
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $cause:literal, $fix:literal $(,)?) => {
         $crate::Error::new($crate::Kind::$kind, format!($cause), format!($fix))
+    };
+    ($kind:ident, $cause:literal, $fix:literal, $change:expr $(,)?) => {
+        $crate::error!($kind, $cause, $fix).mended_by($change)
     };
 }
 
 /// Returns an [`error!`].
 #[macro_export]
 macro_rules! refuse {
-    ($kind:ident, $cause:literal, $fix:literal $(,)?) => {
-        return Err($crate::error!($kind, $cause, $fix))
-    };
-    ($message:literal $($arguments:tt)*) => {
-        return Err($crate::Refusal(format!($message $($arguments)*)))
+    ($kind:ident, $($parts:tt)*) => {
+        return Err($crate::error!($kind, $($parts)*))
     };
 }
 

@@ -115,3 +115,11 @@ pub fn parse_count(text: &str) -> Option<u64> {
     };
     number.checked_mul(base.pow(power))
 }
+
+/// Writes `name[:type]:count`.
+pub fn entry_text(name: &str, gres_type: Option<&str>, count: u64) -> String {
+    match gres_type {
+        Some(gres_type) => format!("{name}:{gres_type}:{count}"),
+        None => format!("{name}:{count}"),
+    }
+}

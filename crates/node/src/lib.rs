@@ -1,5 +1,6 @@
-//! What a node's own files say: its config files and its device files.
+//! What this host's own files say: its config files, its device files and its CPUs.
 
-pub mod devices;
+pub mod config_files;
 pub mod programs;
 pub mod settings;
+pub mod survey;

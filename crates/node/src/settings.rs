@@ -1,31 +1,38 @@
 //! Finds and reads gpu_mem.conf.
 
-use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
-use gpu_mem_model::{Refusal, refuse};
+use gpu_mem_model::{Result, refuse};
+
+use crate::config_files::read_text;
 
 /// Beside slurm.conf. The controller does not send it to a configless node, which keeps its own.
-pub fn path(slurm_conf: &Path) -> PathBuf {
-    let sent = slurm_conf.starts_with("/proc")
-        || slurm_conf.parent().is_some_and(|folder| {
-            folder.ends_with("conf-cache") || folder == Path::new("/run/slurm/conf")
-        });
-    if sent {
+fn path(slurm_conf: &Path) -> PathBuf {
+    let is_cache =
+        |folder: &Path| folder.ends_with("conf-cache") || folder == Path::new("/run/slurm/conf");
+    if slurm_conf.starts_with("/proc") || slurm_conf.parent().is_some_and(is_cache) {
         "/etc/slurm/gpu_mem.conf".into()
     } else {
         slurm_conf.with_file_name("gpu_mem.conf")
     }
 }
 
-pub fn read(slurm_conf: &Path) -> Result<GpuMemConf, Refusal> {
+/// The defaults, where there is no such file.
+pub fn read(slurm_conf: &Path) -> Result<GpuMemConf> {
     let path = path(slurm_conf);
-    match fs::read(&path) {
-        Ok(bytes) => GpuMemConf::parse(&String::from_utf8_lossy(&bytes))
-            .map_err(|(line, refusal)| Refusal(format!("{}:{line}: {refusal}", path.display()))),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(GpuMemConf::default()),
-        Err(error) => refuse!("cannot read {}: {error}", path.display()),
+    if matches!(path.try_exists(), Ok(false)) {
+        return Ok(GpuMemConf::default());
+    }
+    match read_text(&path) {
+        Ok(text) => GpuMemConf::parse(&path, &text),
+        Err(why) => {
+            let path = path.display();
+            refuse!(
+                OwnSetting,
+                "cannot read {path}: {why}",
+                "make it a readable text file, or remove it"
+            )
+        }
     }
 }

@@ -1,15 +1,23 @@
 //! `sgpumem config`: this node's lines, in a form that Slurm's own `gres/gpu` takes too.
 
-use std::collections::BTreeSet;
-use std::fs;
+use std::path::Path;
 
+use gpu_mem_model::config::describe::{self, Description};
+use gpu_mem_model::config::examine::{GpuPlugin, Host, examine};
+use gpu_mem_model::config::file::ConfigFile;
+use gpu_mem_model::config::nodes::{NodeIndex, NodeLine, SlurmFiles};
+use gpu_mem_model::config::slurm_conf::SlurmConf;
 use gpu_mem_model::config::syntax;
-use gpu_mem_model::node::inventory::{self, Device, Inventory};
-use gpu_mem_model::size::{SMALLEST_SHARE_MIB, parse_mib};
+use gpu_mem_model::node::config::Site;
+use gpu_mem_model::node::cores::Topology;
+use gpu_mem_model::size::parse_mib;
+use gpu_mem_node::config_files::{own_node, slurm_conf_path};
+use gpu_mem_node::programs::run;
 use gpu_mem_node::settings;
 
-use crate::config_files::{ConfigFile, slurm_conf_path};
-use crate::{Outcome, installation};
+use crate::host::ThisHost;
+use crate::installation::assumed_slurm_version;
+use crate::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,163 +32,97 @@ pub struct Options {
     only: Option<String>,
 }
 
-/// What `slurmd -C` says of the machine, without its name and GRES.
-pub struct Machine {
-    line: String,
-    sockets: u32,
-    cores_per_socket: u32,
+fn parse(name: &str, text: &str) -> ConfigFile {
+    ConfigFile::read(Path::new(name), "", &|_| Ok(text.to_owned()))
 }
 
-impl Machine {
-    pub fn probe() -> Self {
-        let printed = installation::run("slurmd", &["-C"]).unwrap_or_default();
-        let first = printed
-            .lines()
-            .find(|line| line.starts_with("NodeName="))
-            .unwrap_or_default();
-        let pairs = syntax::pairs(first).unwrap_or_default();
-        let number = |name| {
-            pairs
-                .iter()
-                .find(|(key, _)| *key == name)
-                .and_then(|(_, value)| value.parse().ok())
-                .unwrap_or(1)
-        };
-        let kept = pairs
-            .iter()
-            .filter(|(key, _)| !["NodeName", "Gres"].contains(key));
-        Self {
-            line: kept.map(|(key, value)| format!("{key}={value} ")).collect(),
-            sockets: number("Boards") * number("SocketsPerBoard"),
-            cores_per_socket: number("CoresPerSocket"),
-        }
-    }
-
-    /// Slurm numbers sockets in the order of their ids.
-    fn cores_near(&self, device: &Device) -> Option<String> {
-        let package = |cpu: &usize| {
-            let id = fs::read_to_string(format!(
-                "/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"
-            ));
-            id.ok()?.trim().parse::<u32>().ok()
-        };
-        let packages: BTreeSet<_> = (0..).map_while(|cpu| package(&cpu)).collect();
-        let near = device
-            .cpus
-            .iter()
-            .filter_map(package)
-            .map(|id| packages.range(..id).count() as u32);
-        (self.sockets > 1 && packages.len() == self.sockets as usize)
-            .then(|| inventory::cores_value(near, self.sockets, self.cores_per_socket))
-    }
-}
-
-pub struct Lines {
-    /// The node's `Gres=` value.
-    pub gres: String,
-    pub gres_conf: Vec<String>,
-}
-
-pub fn lines(node: &str, found: &Inventory, machine: &Machine, reserve: u64) -> Outcome<Lines> {
-    let devices: Vec<_> = found.0.iter().collect();
-    let (mut gres_conf, mut types) = (Vec::new(), Vec::<(&str, u64, u64)>::new());
-    for device in &devices {
-        device.require_own_memory()?;
-        let mib = device.usable_mib().saturating_sub(reserve);
-        if mib < SMALLEST_SHARE_MIB {
-            Err(format!(
-                "holding back {reserve} MiB leaves {mib} MiB of a {}; hold back less",
-                device.short_type()
-            ))?;
-        }
-        let key = if device.profile.is_some() {
-            "MultipleFiles"
-        } else {
-            "File"
-        };
-        let cores = machine
-            .cores_near(device)
-            .map_or(String::new(), |cores| format!(" Cores={cores}"));
-        let links = inventory::links_value(device, &devices)
-            .map_or(String::new(), |links| format!(" Links={links}"));
-        let (name, files) = (device.short_type(), device.files.join(","));
-        gres_conf.push((
-            name,
-            format!("NodeName={node} Name=gpu Type={name} {key}={files}{cores}{links}"),
-        ));
-        match types.iter_mut().find(|(known, _, _)| *known == name) {
-            Some((_, count, total)) => (*count, *total) = (*count + 1, *total + mib),
-            None => types.push((name, 1, mib)),
-        }
-    }
-    // Slurm groups GPUs by type, and reads `Links` in that order.
-    let is_grouped = gres_conf
-        .is_sorted_by_key(|(name, _)| types.iter().position(|(known, _, _)| known == name));
-    let without_links = |line: String| line.split(" Links=").next().unwrap_or_default().to_owned();
-    let mut gres_conf: Vec<_> = gres_conf
-        .into_iter()
-        .map(|(_, line)| {
-            if is_grouped {
-                line
-            } else {
-                without_links(line)
-            }
-        })
-        .collect();
-    gres_conf.extend(
-        types
-            .iter()
-            .map(|(name, _, mib)| format!("NodeName={node} Name=gpu_mem Type={name} Count={mib}")),
-    );
-    let gpus = types
+/// The node's line with what `slurmd -C` says of the machine, without its GRES.
+fn node_line(node: &str) -> String {
+    let printed = run("slurmd", &["-C"]).unwrap_or_default();
+    let line = printed.lines().find(|line| line.starts_with("NodeName="));
+    let pairs = syntax::pairs(line.unwrap_or_default()).unwrap_or_default();
+    let machine = pairs
         .iter()
-        .map(|(name, count, _)| format!("gpu:{name}:{count}"));
-    let memory = types
-        .iter()
-        .map(|(name, _, mib)| format!("gpu_mem:{name}:{mib}"));
-    Ok(Lines {
-        gres: gpus.chain(memory).collect::<Vec<_>>().join(","),
-        gres_conf,
+        .filter(|(key, _)| !["NodeName", "Gres"].contains(key));
+    machine.fold(format!("NodeName={node}"), |line, (key, value)| {
+        format!("{line} {key}={value}")
     })
 }
 
-fn stand_ins(node: &str) -> Lines {
+fn topology(node_line: &str) -> Topology {
+    let file = parse("slurm.conf", node_line);
+    let line = NodeLine::all(&file).next();
+    line.map(|line| line.topology()).unwrap_or_default()
+}
+
+fn slurm_conf(node_line: &str, description: &Description) -> String {
+    let settings = SlurmConf::default().required_settings().into_iter();
+    let settings: String = settings
+        .map(|(key, value)| format!("{key}={value}\n"))
+        .collect();
+    format!("{settings}{node_line} Gres={}", description.gres)
+}
+
+fn stand_ins(node: &str) -> Description {
     let gres_conf = [
         "# No NVIDIA GPU was found. For a trial with two stand-ins of 24 GiB, first run as root:",
         "#   mknod /dev/stand-in0 c 195 0; mknod /dev/stand-in1 c 195 1",
         &format!("NodeName={node} Name=gpu File=/dev/stand-in[0-1]"),
         &format!("NodeName={node} Name=gpu_mem Count=49152"),
     ];
-    Lines {
+    Description {
         gres: "gpu:2,gpu_mem:49152".to_owned(),
         gres_conf: gres_conf.map(String::from).to_vec(),
     }
 }
 
+/// The lines can be right and the node still not start, as with a card in an exclusive mode.
+fn say_what_slurmd_would_refuse(slurm_conf: &str, gres_conf: &str, host: &ThisHost) -> Outcome {
+    let files = SlurmFiles {
+        slurm: parse("slurm.conf", slurm_conf),
+        gres: parse("gres.conf", gres_conf),
+    };
+    for (finding, _) in examine(&files, &NodeIndex::new(&files)?, &[], host).findings {
+        if finding.is_fault {
+            let (cause, fix) = (finding.error.cause, finding.error.fix);
+            eprintln!("sgpumem: slurmd would not start with these lines yet: {cause}; {fix}");
+        }
+    }
+    Ok(())
+}
+
 pub fn main(options: Options) -> Outcome {
-    let path = slurm_conf_path();
-    let node = options
-        .node
-        .unwrap_or_else(|| ConfigFile::read(&path).own_node());
-    let machine = Machine::probe();
-    let lines = match gpu_mem_vendor::discover(settings::read(&path)?.driver_timeout)?
-        .filter(|found| !found.0.is_empty())
-    {
-        Some(found) => lines(&node, &found, &machine, options.reserve)?,
+    let node = options.node.unwrap_or_else(own_node);
+    let site = Site {
+        slurm: assumed_slurm_version(),
+        conf: settings::read(&slurm_conf_path())?,
+        constrains_devices: false,
+    };
+    let host = ThisHost::new(site, std::slice::from_ref(&node), GpuPlugin::Slurms);
+    let node_line = node_line(&node);
+    let topology = topology(&node_line);
+    let inventory = host
+        .survey(&[], true, topology)?
+        .inventory
+        .filter(|found| !found.0.is_empty());
+    let description = match &inventory {
+        Some(found) => describe::lines(
+            &node,
+            &describe::from_inventory(found, topology, options.reserve, &[])?,
+        ),
         None => stand_ins(&node),
     };
-    let slurm_conf = format!(
-        "SelectType=select/cons_tres\nGresTypes=gpu,gpu_mem\nJobSubmitPlugins=gpu_mem\nCliFilterPlugins=gpu_mem\n\
-         NodeName={node} {}Gres={}",
-        machine.line, lines.gres
+    let (slurm_conf, gres_conf) = (
+        slurm_conf(&node_line, &description),
+        description.gres_conf.join("\n"),
     );
     match options.only.as_deref() {
-        None => println!(
-            "# slurm.conf\n{slurm_conf}\n\n# gres.conf\n{}",
-            lines.gres_conf.join("\n")
-        ),
+        None => println!("# slurm.conf\n{slurm_conf}\n\n# gres.conf\n{gres_conf}"),
         Some("slurm.conf") => println!("{slurm_conf}"),
-        Some(_) => println!("{}", lines.gres_conf.join("\n")),
+        Some(_) => println!("{gres_conf}"),
+    }
+    if inventory.is_some() {
+        say_what_slurmd_would_refuse(&slurm_conf, &gres_conf, &host)?;
     }
     Ok(())
 }

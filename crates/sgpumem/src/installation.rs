@@ -2,19 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::{env, fmt, fs};
+use std::{env, fs};
 
+use gpu_mem_model::version::SlurmVersion;
 pub use gpu_mem_node::programs::run;
 use object::{Object, ObjectSection, ObjectSymbol};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u8, pub u8, pub u8);
-
-impl fmt::Display for Version {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{:02}.{}", self.0, self.1, self.2)
-    }
-}
 
 /// One of our files in `lib/slurm-gpu-mem`, beside this program's `bin`.
 pub fn own_library(name: &str) -> PathBuf {
@@ -40,7 +32,7 @@ pub fn slurm_plugin_dir() -> Option<&'static Path> {
 }
 
 /// The Slurm version that a plugin was built for.
-pub fn built_for(plugin: &Path) -> Option<Version> {
+pub fn built_for(plugin: &Path) -> Option<SlurmVersion> {
     let bytes = fs::read(plugin).ok()?;
     let file = object::File::parse(&*bytes).ok()?;
     let symbol = file
@@ -51,15 +43,18 @@ pub fn built_for(plugin: &Path) -> Option<Version> {
         .ok()?
         .data_range(symbol.address(), 4)
         .ok()??;
-    let [_, major, minor, micro] = u32::from_ne_bytes(value.try_into().ok()?).to_be_bytes();
-    Some(Version(major, minor, micro))
+    Some(SlurmVersion::from_number(u32::from_ne_bytes(
+        value.try_into().ok()?,
+    )))
 }
 
-pub fn slurm_version() -> Option<Version> {
-    built_for(&slurm_plugin_dir()?.join("gres_gpu.so"))
+pub fn slurm_version() -> Option<SlurmVersion> {
+    static FOUND: LazyLock<Option<SlurmVersion>> =
+        LazyLock::new(|| built_for(&slurm_plugin_dir()?.join("gres_gpu.so")));
+    *FOUND
 }
 
-pub fn short_host_name() -> String {
-    let name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    name.trim().split('.').next().unwrap_or_default().to_owned()
+/// On a host with no Slurm, the newest that we know, which is also the strictest.
+pub fn assumed_slurm_version() -> SlurmVersion {
+    slurm_version().unwrap_or(SlurmVersion(26, 5, 0))
 }

@@ -2,15 +2,15 @@
 
 mod check;
 mod config;
-mod config_files;
-mod controller;
+mod host;
 mod installation;
+mod outcome;
 mod run;
+mod slurm;
 mod status;
 mod usage;
 mod watch;
 
-use std::error::Error;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,7 +18,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+use outcome::Outcome;
+use slurm::controller;
 
 /// Sets up, checks, shows and enforces GPU memory shares under Slurm
 #[derive(Parser)]
@@ -62,8 +63,8 @@ fn write_manuals(share: &Path) -> Outcome {
 fn main() -> ExitCode {
     let command = Command::parse();
     if !matches!(command, Command::Watch(_)) {
-        // SAFETY: no thread runs yet. A closed pipe then ends the program quietly, as it does `sinfo`.
-        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        // A closed pipe then ends the program quietly, as it does `sinfo`.
+        sigpipe::reset();
     }
     let outcome = match command {
         Command::Config(options) => config::main(options),

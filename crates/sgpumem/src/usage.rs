@@ -75,10 +75,11 @@ impl Reading {
 
 /// A share for each task is known only as a node's total, which the holdings give.
 fn requested(job: &Job, node: usize) -> Option<u64> {
-    let held = job.holdings.get(node).and_then(|held| {
-        gpu_mem_model::placement::node_gres::offers(held).find(|offer| offer.name == "gpu_mem")
-    });
-    held.map(|offer| offer.count).or_else(|| {
+    let held = job
+        .holdings
+        .get(node)
+        .and_then(|held| gpu_mem_model::gres::entries(held).find(|offer| offer.name == "gpu_mem"));
+    held.map(|offer| offer.count()).or_else(|| {
         Some(
             Request::parse(&[(Scope::Node, &job.request)])
                 .ok()??

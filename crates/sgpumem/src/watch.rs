@@ -1,9 +1,9 @@
 //! `sgpumem watch`: runs the watchdog for this host's node.
 
+use gpu_mem_node::config_files::{own_node, slurm_conf_path};
 use gpu_mem_node::settings;
 
 use crate::Outcome;
-use crate::config_files::{ConfigFile, slurm_conf_path};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,8 +18,6 @@ pub fn main(options: Options) -> Outcome {
         Err("the watchdog must run as root; start it with `systemctl start sgpumem-watch`")?;
     }
     let path = slurm_conf_path();
-    let node = options
-        .node
-        .unwrap_or_else(|| ConfigFile::read(&path).own_node());
+    let node = options.node.unwrap_or_else(own_node);
     gpu_mem_watchdog::watch(&node, settings::read(&path)?)
 }

@@ -226,7 +226,7 @@ impl Watchdog {
         let complaint = match Driver::open() {
             Ok(Some(driver)) => return Some(driver),
             Ok(None) => "there is no NVIDIA driver, so nothing to watch yet".to_owned(),
-            Err(refusal) => refusal.0,
+            Err(refusal) => refusal.to_string(),
         };
         self.complain([complaint].into());
         None

@@ -5,9 +5,34 @@ use std::env;
 use std::process::Command;
 
 use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
-use gpu_mem_model::node::cards::Vendors;
-use gpu_mem_model::node::environment::{Selection, for_cuda};
-use gpu_mem_model::node::plan::{Configured, Plan};
+use gpu_mem_model::node::cards::{DeviceFile, DeviceKind, Vendors};
+use gpu_mem_model::node::config::{Flags, Gpu, NodeConfig, Site};
+use gpu_mem_model::node::environment::Selection;
+use gpu_mem_model::node::hardware::{FoundFile, Hardware};
+use gpu_mem_model::node::inventory::{Device, Inventory};
+use gpu_mem_model::node::resolve;
+use gpu_mem_model::version::SlurmVersion;
+use gpu_mem_vendor::{files, naming};
+
+/// As slurmd would see the node if all its device files existed, which in a container they need not.
+fn hardware(inventory: &Inventory) -> Hardware {
+    let found = |path: &String| FoundFile {
+        device: DeviceFile {
+            path: path.clone(),
+            kind: DeviceKind::Other,
+            major: 0,
+            minor: 0,
+        },
+        real_path: path.clone(),
+        role: files::role_of(path),
+        number: files::number_of(path),
+    };
+    let paths = inventory.0.iter().flat_map(|device| &device.files);
+    Hardware {
+        files: paths.map(|path| (path.clone(), Ok(found(path)))).collect(),
+        inventory: Some(inventory.clone()),
+    }
+}
 
 fn output(command: &mut Command) -> String {
     let output = command
@@ -18,8 +43,8 @@ fn output(command: &mut Command) -> String {
 }
 
 fn main() {
-    let site = GpuMemConf::default();
-    let found = gpu_mem_vendor::discover(site.driver_timeout)
+    let conf = GpuMemConf::default();
+    let found = gpu_mem_vendor::discover(conf.driver_timeout)
         .unwrap()
         .expect("there is no NVIDIA driver");
     let listed = output(Command::new("nvidia-smi").arg("-L"));
@@ -73,31 +98,34 @@ fn main() {
     );
     println!("ok: discovery agrees with nvidia-smi: {}", found.summary());
 
-    let gpus: Vec<_> = found
-        .0
-        .iter()
-        .map(|device| Configured {
-            real_paths: device.files.clone(),
-            ..Configured::default()
-        })
-        .collect();
+    let gpu = |device: &Device| Gpu {
+        files: device.files.clone(),
+        flags: Flags {
+            vendors: Vendors {
+                nvidia: true,
+                ..Vendors::default()
+            },
+            ..Flags::default()
+        },
+        ..Gpu::default()
+    };
+    let config = NodeConfig {
+        gpus: found.0.iter().map(gpu).collect(),
+        ..NodeConfig::default()
+    };
     for use_uuids in [false, true] {
-        let vendors = Vendors {
-            nvidia: true,
-            ..Vendors::default()
+        let site = Site {
+            slurm: SlurmVersion(26, 5, 0),
+            conf: GpuMemConf {
+                use_uuids,
+                ..conf.clone()
+            },
+            constrains_devices: false,
         };
-        let table = Plan::new(&gpus, Some(&found))
-            .unwrap()
-            .table(
-                vendors,
-                GpuMemConf {
-                    use_uuids,
-                    ..site.clone()
-                },
-            )
-            .unwrap();
+        let resolved = resolve(&site, &config, Some(&hardware(&found))).unwrap();
+        let table = resolved.table.expect("the hardware was seen");
         for (position, device) in found.0.iter().enumerate() {
-            let variables = for_cuda(&table, &Selection::new(vec![position], false));
+            let variables = naming::true_names(&table, &Selection::new(vec![position], false));
             let client = env::current_exe().unwrap().with_file_name("cuda-client");
             let chosen = output(Command::new(client).arg("uuids").envs(variables.clone()));
             assert_eq!(chosen, device.uuid[4..].replace('-', ""), "{variables:?}");

@@ -1,12 +1,13 @@
 //! gpu_mem.conf: the product's own settings. None is needed.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::syntax::{logical_lines, pairs};
+use super::syntax::{logical_lines, pairs};
 use crate::size::parse_mib;
-use crate::{Refusal, quoted, refuse};
+use crate::{Error, Kind, Place, Result, error, quoted, refuse};
 
 const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, Grace, Tolerance, MetricsFile, \
                     PeakNotice and PeakInAdminComment";
@@ -43,48 +44,61 @@ impl Default for GpuMemConf {
 }
 
 impl GpuMemConf {
-    /// An error comes with its line number.
-    pub fn parse(text: &str) -> Result<Self, (usize, Refusal)> {
+    /// `path` is where the text is from.
+    pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let mut conf = Self::default();
-        for (number, line) in logical_lines(text.trim_start_matches('\u{feff}')) {
-            let set = |pairs: Vec<_>| {
-                pairs
-                    .into_iter()
-                    .try_for_each(|(key, value)| conf.set(key, value))
-            };
-            pairs(&line)
-                .and_then(set)
-                .map_err(|refusal| (number, refusal))?;
+        for (numbers, line) in logical_lines(text.trim_start_matches('\u{feff}')) {
+            conf.set_all(&line).map_err(|error| Error {
+                kind: Kind::OwnSetting,
+                place: Some(Place {
+                    file: path.into(),
+                    line: Some(*numbers.start()),
+                }),
+                ..error
+            })?;
         }
         Ok(conf)
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<(), Refusal> {
+    fn set_all(&mut self, line: &str) -> Result {
+        for (key, value) in pairs(line)? {
+            self.set(key, value)?;
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result {
         let word = value.to_ascii_lowercase();
-        let wrong =
-            |wanted: &str| Refusal(format!("{key} must be {wanted}, not {}", quoted(value)));
+        let wrong = |wanted: &str, example: &str| {
+            let value = quoted(value);
+            error!(
+                OwnSetting,
+                "{key} must be {wanted}, not {value}", "write it as in {key}={example}"
+            )
+        };
         let switch = || match word.as_str() {
             "yes" | "true" | "on" | "1" => Ok(true),
             "no" | "false" | "off" | "0" => Ok(false),
-            _ => Err(wrong("yes or no")),
+            _ => Err(wrong("yes or no", "yes")),
         };
-        let seconds = |least| {
-            let seconds = word.trim_end_matches('s').parse::<u64>().ok();
-            let seconds = seconds.filter(|seconds| (least..=3600).contains(seconds));
-            seconds
-                .map(Duration::from_secs)
-                .ok_or_else(|| wrong(&format!("{least} to 3600 seconds")))
+        let seconds = |least| match word.trim_end_matches('s').parse() {
+            Ok(seconds) if (least..=3600).contains(&seconds) => Ok(Duration::from_secs(seconds)),
+            _ => Err(wrong(&format!("{least} to 3600 seconds"), "10")),
         };
-        // LD_PRELOAD has no way to quote these.
-        let path = || match value.starts_with('/') && !value.contains([' ', ':']) {
-            true => Ok(Some(value.to_owned())),
-            false => Err(wrong("an absolute path with no space or colon")),
+        let path = || {
+            // LD_PRELOAD has no way to quote these.
+            if !value.starts_with('/') || value.contains([' ', ':']) {
+                return Err(wrong(
+                    "an absolute path with no space or colon",
+                    "/folder/file",
+                ));
+            }
+            Ok(Some(value.to_owned()))
         };
         match key.to_ascii_lowercase().as_str() {
-            "devicenames" if ["uuid", "number"].contains(&word.as_str()) => {
-                self.use_uuids = word == "uuid"
-            }
-            "devicenames" => return Err(wrong("number or uuid")),
+            "devicenames" if word == "uuid" => self.use_uuids = true,
+            "devicenames" if word == "number" => self.use_uuids = false,
+            "devicenames" => return Err(wrong("number or uuid", "uuid")),
             "drivertimeout" => self.driver_timeout = seconds(1)?,
             "guard" => self.guard = switch()?,
             "guardpath" => self.guard_path = path()?,
@@ -93,10 +107,14 @@ impl GpuMemConf {
             "metricsfile" => self.metrics_file = path()?,
             "peaknotice" => self.peak_notice = switch()?,
             "peakinadmincomment" => self.peak_in_admin_comment = switch()?,
-            _ => refuse!(
-                "there is no setting {}; the settings are {KEYS}",
-                quoted(key)
-            ),
+            _ => {
+                let key = quoted(key);
+                refuse!(
+                    OwnSetting,
+                    "there is no setting {key}",
+                    "the settings are {KEYS}"
+                )
+            }
         }
         Ok(())
     }

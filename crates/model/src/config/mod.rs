@@ -1,5 +1,11 @@
-//! The config files.
+//! The config files: reading them as Slurm does, finding their faults, and mending them.
 
+pub mod describe;
+pub mod examine;
+pub mod file;
 pub mod gpu_mem_conf;
+pub mod gres_conf;
+pub mod mend;
+pub mod nodes;
 pub mod slurm_conf;
 pub mod syntax;

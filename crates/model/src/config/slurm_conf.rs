@@ -1,141 +1,145 @@
-//! The settings under which Slurm would overbook a card or give a job none.
+//! The cluster-wide settings under which Slurm would overbook a card or give a job none.
 
-use crate::placement::node_gres::offers;
-use crate::{GPU, GPU_MEM, Refusal};
+use super::file::ConfigFile;
+use super::syntax::{has_item, items};
+use crate::version::SlurmVersion;
+use crate::{Change, Error, GPU, GPU_MEM, OTHER_SHARED_GRES, Result, error, refuse};
 
-const OTHER_SHARED_GRES: [&str; 2] = ["shard", "mps"];
+const SCATTERS_SHARES: &str = "MULTIPLE_SHARING_GRES_PJ";
 
-/// The cluster-wide values of slurm.conf that matter, as written there.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct SlurmConf<'a> {
-    pub select_type: &'a str,
-    pub gres_types: &'a str,
-    pub job_submit_plugins: &'a str,
-    pub slurmctld_parameters: &'a str,
-    pub multiple_sharing_gres_per_job: bool,
+/// The values of slurm.conf that matter, as written there.
+#[derive(Debug, Clone, Default)]
+pub struct SlurmConf {
+    pub select_type: String,
+    pub gres_types: String,
+    pub job_submit_plugins: String,
+    pub cli_filter_plugins: String,
+    pub slurmctld_parameters: String,
+    /// Whether `SelectTypeParameters` has `MULTIPLE_SHARING_GRES_PJ`.
+    pub scatters_shares: bool,
 }
 
-/// An unsafe setting: the key in slurm.conf, why it is unsafe, and what to write.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Fault {
-    pub key: &'static str,
-    pub cause: String,
-    pub fix: String,
+/// A list of plugins with ours added, unless it has it already.
+fn with_our_plugin(list: &str, kind: &str) -> Option<String> {
+    let is_ours = |name: &str| name == GPU_MEM || name.split_once('/') == Some((kind, GPU_MEM));
+    let names: Vec<_> = items(list).chain([GPU_MEM]).collect();
+    (!items(list).any(is_ours)).then(|| names.join(","))
 }
 
-impl Fault {
-    fn new(key: &'static str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
+fn must_write(cause: &str, key: &'static str, value: String) -> Error {
+    error!(
+        ClusterSetting,
+        "{cause}",
+        "in slurm.conf write {key}={value}",
+        Change::SetKey(key, value)
+    )
+}
+
+fn must_remove(cause: &str, key: &'static str, item: &'static str) -> Error {
+    error!(
+        ClusterSetting,
+        "{cause}",
+        "in slurm.conf remove it from {key}",
+        Change::RemoveItem(key, item)
+    )
+}
+
+impl SlurmConf {
+    pub fn from_file(file: &ConfigFile, slurm: SlurmVersion) -> Self {
+        let value = |key| file.value(key).unwrap_or_default().to_owned();
         Self {
-            key,
-            cause: cause.into(),
-            fix: fix.into(),
+            select_type: file
+                .value("SelectType")
+                .unwrap_or(slurm.default_select_type())
+                .to_owned(),
+            gres_types: value("GresTypes"),
+            job_submit_plugins: value("JobSubmitPlugins"),
+            cli_filter_plugins: value("CliFilterPlugins"),
+            slurmctld_parameters: value("SlurmctldParameters"),
+            scatters_shares: file.lists("SelectTypeParameters", SCATTERS_SHARES),
         }
     }
-}
 
-/// One refusal for all the faults, so that a single edit mends them.
-pub fn refuse_if_any(faults: &[Fault]) -> Result<(), Refusal> {
-    let sentences: Vec<_> = (faults.iter())
-        .map(|fault| format!("{}; in slurm.conf {}", fault.cause, fault.fix))
-        .collect();
-    if sentences.is_empty() {
-        return Ok(());
+    pub fn has_gpu_mem(&self) -> bool {
+        items(&self.gres_types).any(|name| name == GPU_MEM)
     }
-    Err(Refusal(format!(
-        "{}. Then restart slurmctld and slurmd",
-        sentences.join(". Also, ")
-    )))
-}
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-}
-
-impl SlurmConf<'_> {
     /// What forbids any node to offer `gpu_mem`.
-    pub fn faults(&self) -> Vec<Fault> {
+    pub fn faults(&self) -> Vec<Error> {
         let mut faults = Vec::new();
         if self.select_type != "select/cons_tres" {
-            faults.push(Fault::new(
+            let cause = format!("{} does not place shares on GPUs", self.select_type);
+            faults.push(must_write(
+                &cause,
                 "SelectType",
-                format!("{} does not place shares on GPUs", self.select_type),
-                "write SelectType=select/cons_tres",
+                "select/cons_tres".to_owned(),
             ));
         }
-        if self.multiple_sharing_gres_per_job {
-            faults.push(Fault::new(
-                "SelectTypeParameters",
-                "MULTIPLE_SHARING_GRES_PJ would scatter one share over several GPUs",
-                "remove it from SelectTypeParameters",
-            ));
-        }
-        let mut filters: Vec<_> = items(self.job_submit_plugins).collect();
-        if !filters
-            .iter()
-            .any(|name| name.trim_start_matches("job_submit/") == GPU_MEM)
-        {
-            filters.push(GPU_MEM);
-            faults.push(Fault::new(
-                "JobSubmitPlugins",
-                "without job_submit/gpu_mem the controller would put whole-GPU jobs on shared cards",
-                format!("write JobSubmitPlugins={}", filters.join(",")),
-            ));
-        }
-        if items(self.slurmctld_parameters).any(|item| item.eq_ignore_ascii_case("enable_stepmgr"))
-        {
-            faults.push(Fault::new(
-                "SlurmctldParameters",
-                "under enable_stepmgr the steps of a share would get no GPU",
-                "remove it from SlurmctldParameters",
-            ));
+        if self.scatters_shares {
+            let cause = format!("{SCATTERS_SHARES} would scatter one share over several GPUs");
+            faults.push(must_remove(&cause, "SelectTypeParameters", SCATTERS_SHARES));
         }
         faults.extend(self.gres_order_fault());
+        if let Some(plugins) = with_our_plugin(&self.job_submit_plugins, "job_submit") {
+            let cause = "without job_submit/gpu_mem the controller would put whole-GPU jobs on shared cards";
+            faults.push(must_write(cause, "JobSubmitPlugins", plugins));
+        }
+        if has_item(&self.slurmctld_parameters, "enable_stepmgr") {
+            let cause = "under enable_stepmgr the steps of a share would get no GPU";
+            faults.push(must_remove(cause, "SlurmctldParameters", "enable_stepmgr"));
+        }
         faults
     }
 
+    /// Shares are safe without it, and harder to ask for.
+    pub fn missing_cli_filter(&self) -> Option<Error> {
+        let plugins = with_our_plugin(&self.cli_filter_plugins, "cli_filter")?;
+        let cause = "without cli_filter/gpu_mem, srun takes only a plain number of MiB";
+        Some(must_write(cause, "CliFilterPlugins", plugins))
+    }
+
+    /// The settings to write so that there is nothing to find.
+    pub fn required_settings(&self) -> Vec<(&'static str, String)> {
+        let findings = self.faults().into_iter().chain(self.missing_cli_filter());
+        let setting = |error: Error| match *error.change? {
+            Change::SetKey(key, value) => Some((key, value)),
+            _ => None,
+        };
+        findings.filter_map(setting).collect()
+    }
+
+    /// One error for all the faults, so that a daemon's one message is enough to mend them.
+    pub fn check(&self) -> Result {
+        let (causes, fixes): (Vec<_>, Vec<_>) = self
+            .faults()
+            .into_iter()
+            .map(|fault| (fault.cause, fault.fix))
+            .unzip();
+        if causes.is_empty() {
+            return Ok(());
+        }
+        let (causes, fixes) = (causes.join(", and "), fixes.join(", "));
+        refuse!(
+            ClusterSetting,
+            "{causes}",
+            "{fixes}, then restart slurmctld and slurmd"
+        )
+    }
+
     /// Each GPU plugin overwrites the variables of those before it, so ours must run last.
-    fn gres_order_fault(&self) -> Option<Fault> {
+    fn gres_order_fault(&self) -> Option<Error> {
         let rank = |name: &str| match name {
             GPU => Some(0),
             GPU_MEM => Some(2),
             _ => OTHER_SHARED_GRES.contains(&name).then_some(1),
         };
-        let mut types: Vec<_> = items(self.gres_types).collect();
-        let ranks: Vec<_> = types.iter().filter_map(|name| rank(name)).collect();
+        let ranks: Vec<_> = items(&self.gres_types).filter_map(rank).collect();
         if ranks.is_sorted() && ranks.first() == Some(&0) && ranks.last() == Some(&2) {
             return None;
         }
-        types.retain(|name| ![GPU, GPU_MEM].contains(name));
-        let types = [&[GPU], &types[..], &[GPU_MEM]].concat().join(",");
-        Some(Fault::new(
-            "GresTypes",
-            "GresTypes must list gpu, then any shard or mps, then gpu_mem, or a share loses its GPU",
-            format!("write GresTypes={types}"),
-        ))
+        let others = items(&self.gres_types).filter(|name| ![GPU, GPU_MEM].contains(name));
+        let types: Vec<_> = [GPU].into_iter().chain(others).chain([GPU_MEM]).collect();
+        let cause = "GresTypes must list gpu, then any shard or mps, then gpu_mem, or a share loses its GPU";
+        Some(must_write(cause, "GresTypes", types.join(",")))
     }
-}
-
-/// What forbids the node with this `Gres=` value to offer `gpu_mem`.
-pub fn node_faults(gres: &str) -> Vec<Fault> {
-    let mut faults = Vec::new();
-    for offer in offers(gres).filter(|offer| offer.count > 0) {
-        let name = offer.name;
-        if OTHER_SHARED_GRES.contains(&name) {
-            faults.push(Fault::new(
-                "Gres",
-                format!("Slurm keeps whole-GPU jobs off only one of {name} and gpu_mem on a node"),
-                format!("remove {name} from the node's Gres=, and its lines from gres.conf"),
-            ));
-        }
-        if offer.no_consume && [GPU, GPU_MEM].contains(&name) {
-            faults.push(Fault::new(
-                "Gres",
-                format!("with no_consume Slurm does not count the use of {name}, and overbooks"),
-                "remove :no_consume from the node's Gres=",
-            ));
-        }
-    }
-    faults
 }

@@ -1,11 +1,9 @@
-//! The device table: what slurmd learns at config load and hands to each slurmstepd.
-
-use std::collections::BTreeMap;
+//! The card table: what slurmd learns at config load and hands to each slurmstepd.
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::gpu_mem_conf::GpuMemConf;
-use crate::{Refusal, refuse};
+use crate::{Result, refuse};
 
 /// Raise this only for a change that the default of a new field cannot express.
 const PAYLOAD_VERSION: u32 = 1;
@@ -44,44 +42,38 @@ pub struct Vendors {
     pub opencl: bool,
 }
 
+impl Vendors {
+    /// What Slurm assumes where gres.conf names none.
+    pub const ALL: Self = Self {
+        nvidia: true,
+        amd: true,
+        intel: true,
+        opencl: true,
+    };
+
+    pub fn union(self, other: Self) -> Self {
+        Self {
+            nvidia: self.nvidia || other.nvidia,
+            amd: self.amd || other.amd,
+            intel: self.intel || other.intel,
+            opencl: self.opencl || other.opencl,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CardTable {
     pub cards: Vec<Card>,
     pub vendors: Vendors,
     /// Name cards by UUID, where they have one.
     pub use_uuids: bool,
+    /// The name is that of the first stored format.
     #[serde(default, rename = "site")]
     pub conf: GpuMemConf,
 }
 
-/// The number that ends a device file's name.
-pub fn number_in_name(path: &str) -> Option<u32> {
-    let stem = path.trim_end_matches(|c: char| c.is_ascii_digit());
-    path[stem.len()..].parse().ok()
-}
-
 impl CardTable {
-    /// Two cards under one name in `CUDA_VISIBLE_DEVICES` would be one card, overbooked.
-    pub fn check_distinct(&self) -> Result<(), Refusal> {
-        let mut seen = BTreeMap::new();
-        for card in &self.cards {
-            let paths: Vec<_> = card.files.iter().map(|file| file.path.as_str()).collect();
-            let paths = paths.join(",");
-            let name = match self.uuid_of(card) {
-                Some(uuid) => uuid.to_owned(),
-                None if self.vendors.nvidia => card.number.to_string(),
-                None => paths.clone(),
-            };
-            if let Some(first) = seen.insert(name.clone(), paths.clone()) {
-                refuse!(
-                    "{first} and {paths} would both be GPU {name} to a job; \
-                     in gres.conf give each GPU its own device file, such as /dev/nvidia[0-1]"
-                );
-            }
-        }
-        Ok(())
-    }
-
+    /// The UUID by which jobs are to name the card, unless they are to use its number.
     pub fn uuid_of<'a>(&self, card: &'a Card) -> Option<&'a str> {
         card.uuid.as_deref().filter(|_| self.use_uuids)
     }
@@ -93,13 +85,17 @@ impl CardTable {
     }
 
     /// After an upgrade, the sender may be an older slurmd that is still running.
-    pub fn from_payload(payload: &[u8]) -> Result<Self, Refusal> {
+    pub fn from_payload(payload: &[u8]) -> Result<Self> {
         match payload
             .strip_prefix(&PAYLOAD_VERSION.to_be_bytes())
             .map(serde_json::from_slice)
         {
             Some(Ok(table)) => Ok(table),
-            _ => refuse!("slurmd runs another release of the gpu_mem plugin; restart slurmd"),
+            _ => refuse!(
+                Daemon,
+                "slurmd sent a card table that this release cannot read",
+                "restart slurmd"
+            ),
         }
     }
 }

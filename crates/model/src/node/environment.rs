@@ -1,13 +1,11 @@
-//! The variables that tell a job which card it has, and how much of it.
+//! Which cards a job, step or task is to use, and what its libraries must call them.
 
-use crate::node::cards::CardTable;
+use super::cards::CardTable;
 
 pub const SHARE_VARIABLE: &str = match gpu_mem_ledger::SHARE_VARIABLE.to_str() {
     Ok(name) => name,
     Err(_) => unreachable!(),
 };
-const CUDA_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
-const GPU_COUNT: &str = "SLURM_GPUS_ON_NODE";
 
 pub type Variables = Vec<(&'static str, String)>;
 
@@ -81,78 +79,21 @@ impl Selection {
     }
 
     /// What a library calls each card, given what it would be called were all of them visible.
-    fn names(&self, table: &CardTable, number: impl Fn(usize) -> usize) -> Option<String> {
-        let names = self.positions.iter().map(|&position| {
-            Some(
-                match (table.uuid_of(table.cards.get(position)?), &self.visible) {
-                    (Some(uuid), _) => uuid.to_owned(),
-                    (None, None) => number(position).to_string(),
-                    (None, Some(visible)) => visible
-                        .iter()
-                        .filter(|&&other| number(other) < number(position))
-                        .count()
-                        .to_string(),
-                },
-            )
-        });
-        Some(names.collect::<Option<Vec<_>>>()?.join(",")).filter(|names| !names.is_empty())
+    pub fn names(&self, table: &CardTable, number: impl Fn(usize) -> usize) -> Option<String> {
+        let mut names = Vec::new();
+        for &position in &self.positions {
+            let uuid = table.uuid_of(table.cards.get(position)?);
+            names.push(match (uuid, &self.visible) {
+                (Some(uuid), _) => uuid.to_owned(),
+                (None, None) => number(position).to_string(),
+                (None, Some(visible)) => {
+                    let is_earlier = |other: &&usize| number(**other) < number(position);
+                    visible.iter().filter(is_earlier).count().to_string()
+                }
+            });
+        }
+        (!names.is_empty()).then(|| names.join(","))
     }
-}
-
-/// CUDA's variables alone: all that a whole-GPU job needs beyond what Slurm's `gres/gpu` has set.
-pub fn for_cuda(table: &CardTable, selection: &Selection) -> Variables {
-    let number = |position: usize| {
-        table
-            .cards
-            .get(position)
-            .map_or(usize::MAX, |card| card.number as usize)
-    };
-    match selection.names(table, number) {
-        // With the variable unset a job would see every card; a name that is none shows it none.
-        None => vec![(CUDA_DEVICES, "NoDevFiles".to_owned())],
-        Some(_) if !table.vendors.nvidia => Vec::new(),
-        Some(names) => vec![
-            (CUDA_DEVICES, names),
-            ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()),
-        ],
-    }
-}
-
-fn other_vendors(table: &CardTable) -> impl Iterator<Item = &'static str> + use<> {
-    let vendors = table.vendors;
-    [
-        (vendors.amd, "ROCR_VISIBLE_DEVICES"),
-        (vendors.intel, "ZE_AFFINITY_MASK"),
-        (vendors.opencl, "GPU_DEVICE_ORDINAL"),
-    ]
-    .into_iter()
-    .filter_map(|(wanted, name)| wanted.then_some(name))
-}
-
-/// Everything that a holder of cards, or of a share of one, is told about them.
-pub fn for_cards(table: &CardTable, target: Target, selection: &Selection) -> Variables {
-    let mut variables = for_cuda(table, selection);
-    let positions: Vec<_> = selection.positions.iter().map(usize::to_string).collect();
-    variables.push((target.positions_variable(), positions.join(",")));
-    if target != Target::PrologOrEpilog {
-        variables.push((GPU_COUNT, selection.on_node.to_string()));
-    }
-    if let Some(names) = selection.names(table, |position| position) {
-        variables.extend(other_vendors(table).map(|name| (name, names.clone())));
-    }
-    variables
-}
-
-/// What must not reach a job or step that has no GPU.
-pub fn cleared_without_cards(
-    table: &CardTable,
-    target: Target,
-) -> impl Iterator<Item = &'static str> + use<> {
-    let cuda = table.vendors.nvidia.then_some(CUDA_DEVICES);
-    [GPU_COUNT, target.positions_variable()]
-        .into_iter()
-        .chain(cuda)
-        .chain(other_vendors(table))
 }
 
 /// Reads the value of [`Target::positions_variable`].

@@ -1,16 +1,16 @@
-//! What the driver reports of a node, and how gres.conf's GPUs match it.
+//! What the driver reports of a node's cards.
 
 use std::collections::BTreeMap;
 
-use crate::{Refusal, refuse};
+use crate::{Change, Error, Result, error, refuse};
 
 /// A whole card, or one MIG slice of a card that is cut up.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Device {
     pub uuid: String,
-    /// NVML's index of the card, which follows PCI addresses.
+    /// The driver's index of the card, which follows PCI addresses.
     pub index: u32,
-    /// `/dev/nvidiaN`, and for a slice its two files under `/dev/nvidia-caps`.
+    /// The card's device file, and for a slice those of its GPU instance and compute instance.
     pub files: Vec<String>,
     /// The card's name as Slurm spells it, such as `nvidia_a100-sxm4-40gb`.
     pub model: String,
@@ -22,6 +22,8 @@ pub struct Device {
     pub reserved_mib: u64,
     /// The machine's numbers of the CPUs nearest to the card.
     pub cpus: Vec<usize>,
+    /// The sockets of those CPUs, as Slurm numbers them. Empty where that is not known.
+    pub sockets: Vec<u32>,
     /// The number of NVLinks to each card, by index.
     pub links: BTreeMap<u32, u32>,
     /// False in an exclusive or prohibited compute mode.
@@ -38,13 +40,25 @@ impl Device {
     }
 
     /// A share of the host's memory would be promised twice: by us, and by Slurm as `--mem`.
-    pub fn require_own_memory(&self) -> Result<(), Refusal> {
+    pub fn require_own_memory(&self) -> Result {
+        let (file, model) = (&self.files[0], &self.model);
         if self.total_mib == 0 {
             refuse!(
-                "{} ({}) has no memory of its own: it uses the host's, which Slurm gives out by --mem; \
-                 offer no gpu_mem on this node, and share the card with Slurm's shard",
-                self.files[0],
-                self.model
+                Driver,
+                "{file} ({model}) has no memory of its own: it uses the host's, which Slurm gives out by --mem",
+                "offer no gpu_mem on this node, and share the card with Slurm's shard"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn require_shareable(&self) -> Result {
+        let (file, index) = (&self.files[0], self.index);
+        if !self.shareable {
+            refuse!(
+                Driver,
+                "{file} is in an exclusive or prohibited compute mode, so jobs cannot share it",
+                "run `nvidia-smi -i {index} -c DEFAULT`"
             );
         }
         Ok(())
@@ -57,17 +71,31 @@ impl Device {
     pub fn short_type(&self) -> &str {
         self.profile.as_deref().unwrap_or(&self.model)
     }
+
+    /// As in Slurm, a type is any part of the detected name.
+    pub fn is_of_type(&self, gpu_type: &str) -> bool {
+        self.full_type().contains(&gpu_type.to_ascii_lowercase())
+    }
+
+    /// Its `Links` value among `devices`, or `None` where no two of them are linked.
+    pub fn links_among(&self, devices: &[&Self]) -> Option<String> {
+        let links = |from: &Self, to: &Self| from.links.get(&to.index).copied().unwrap_or(0);
+        let has_links = |from: &&Self| devices.iter().any(|to| links(from, to) > 0);
+        let value = |other: &&Self| {
+            if other.uuid == self.uuid {
+                "-1".to_owned()
+            } else {
+                links(self, other).to_string()
+            }
+        };
+        let values: Vec<_> = devices.iter().map(value).collect();
+        devices.iter().any(has_links).then(|| values.join(","))
+    }
 }
 
-/// In the order of NVML's indexes.
+/// In the order of the driver's indexes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Inventory(pub Vec<Device>);
-
-/// Whether a device file is an NVIDIA card's, and not a stand-in or another vendor's.
-pub fn is_nvidia_card(path: &str) -> bool {
-    path.strip_prefix("/dev/nvidia")
-        .is_some_and(|minor| minor.parse::<u32>().is_ok())
-}
 
 impl Inventory {
     pub fn has_slices(&self) -> bool {
@@ -77,131 +105,26 @@ impl Inventory {
     /// Such as `7 x 1g.5gb, 1 x tesla_t4`.
     pub fn summary(&self) -> String {
         let mut counts = BTreeMap::<_, usize>::new();
-        self.0
-            .iter()
-            .for_each(|device| *counts.entry(device.short_type()).or_default() += 1);
-        let counts: Vec<_> = counts
-            .iter()
-            .map(|(name, count)| format!("{count} x {name}"))
-            .collect();
-        if counts.is_empty() {
-            "no GPU".to_owned()
-        } else {
-            counts.join(", ")
+        for device in &self.0 {
+            *counts.entry(device.short_type()).or_default() += 1;
         }
+        if counts.is_empty() {
+            return "no GPU".to_owned();
+        }
+        let counts = counts
+            .iter()
+            .map(|(name, count)| format!("{count} x {name}"));
+        counts.collect::<Vec<_>>().join(", ")
     }
 
     /// The error for a config that describes other hardware than this.
-    pub fn mismatch(&self, what: &str) -> Refusal {
-        Refusal(format!(
-            "{what}; the driver has {}. If a card is lost or the MIG layout has changed, restore it, \
-             or write the lines that `sgpumem config` prints",
-            self.summary()
-        ))
-    }
-
-    /// The device that one GPU of gres.conf is, or `None` if its files are not NVIDIA's.
-    pub fn identify(
-        &self,
-        files: &[String],
-        gpu_type: Option<&str>,
-    ) -> Result<Option<&Device>, Refusal> {
-        if !files.iter().any(|file| is_nvidia_card(file)) {
-            return Ok(None);
-        }
-        let listed = files.join(",");
-        let is_slice = listed.contains("/nvidia-caps/");
-        let Some(device) = self.0.iter().find(|device| {
-            device.profile.is_some() == is_slice
-                && device.files.iter().all(|file| files.contains(file))
-        }) else {
-            let kind = if is_slice { "MIG slice" } else { "whole GPU" };
-            return Err(self.mismatch(&format!("gres.conf lists {listed}, which is no {kind}")));
-        };
-        // A site may invent a type. One that names another device means that files have moved.
-        if let Some(gpu_type) = gpu_type {
-            let is_of_type =
-                |device: &Device| device.full_type().contains(&gpu_type.to_ascii_lowercase());
-            if !is_of_type(device) && (is_profile(gpu_type) || self.0.iter().any(is_of_type)) {
-                refuse!(
-                    "gres.conf gives {listed} Type={gpu_type}, but it is a {}; device numbers can change \
-                     at a reboot, and with the MIG layout. Write the lines that `sgpumem config` prints",
-                    device.full_type()
-                );
-            }
-        }
-        Ok(Some(device))
-    }
-}
-
-fn is_profile(gpu_type: &str) -> bool {
-    gpu_type.starts_with(|c: char| c.is_ascii_digit()) && gpu_type.contains("g.")
-}
-
-/// One GPU, as configured or as detected, for [`assign`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Described<'a> {
-    pub gpu_type: Option<&'a str>,
-    pub files: Option<&'a str>,
-}
-
-/// For each configured GPU, the detected one that it is, if any. A GPU with files is the one
-/// with those files; a GPU without takes a free one in whose type its own occurs.
-pub fn assign(configured: &[Described], detected: &[Described]) -> Vec<Option<usize>> {
-    let mut order: Vec<_> = (0..configured.len()).collect();
-    // The most exact go first, or `a10` would take an a100.
-    order.sort_by_key(|&at| {
-        (
-            configured[at].files.is_none(),
-            std::cmp::Reverse(configured[at].gpu_type.map(str::len)),
+    pub fn mismatch(&self, what: &str) -> Error {
+        let summary = self.summary();
+        error!(
+            OtherHardware,
+            "{what}, and the driver has {summary}",
+            "if a card is lost or the MIG layout has changed, restore it, or write the lines that `sgpumem config` prints"
         )
-    });
-    let mut assigned = vec![None; configured.len()];
-    for at in order {
-        let wanted = configured[at];
-        let wanted_type = wanted.gpu_type.unwrap_or_default().to_ascii_lowercase();
-        assigned[at] = (detected.iter().enumerate())
-            .filter(|(found, _)| !assigned.contains(&Some(*found)))
-            .filter(|(_, found)| match wanted.files {
-                Some(_) => found.files == wanted.files,
-                None => found.gpu_type.unwrap_or_default().contains(&wanted_type),
-            })
-            // A slice's type holds its card's, so a card's type must take whole cards first.
-            .min_by_key(|(_, found)| wanted.gpu_type.and(found.gpu_type.map(str::len)))
-            .map(|(found, _)| found);
+        .mended_by(Change::DescribeCards)
     }
-    assigned
-}
-
-/// The `Links` value of one of `devices`, or `None` where no two are linked.
-pub fn links_value(device: &Device, devices: &[&Device]) -> Option<String> {
-    let linked = |from: &Device, to: &Device| from.links.get(&to.index).copied().unwrap_or(0);
-    let any = devices
-        .iter()
-        .any(|from| devices.iter().any(|to| linked(from, to) > 0));
-    let values = devices.iter().map(|other| match other.uuid == device.uuid {
-        true => "-1".to_owned(),
-        false => linked(device, other).to_string(),
-    });
-    any.then(|| values.collect::<Vec<_>>().join(","))
-}
-
-/// The `Cores` value for a GPU near these sockets. Slurm takes one whole socket or all of them.
-pub fn cores_value(
-    near: impl IntoIterator<Item = u32>,
-    sockets: u32,
-    cores_per_socket: u32,
-) -> String {
-    let mut near = near.into_iter();
-    let (first, last) = match near.next() {
-        Some(socket) if socket < sockets && near.all(|other| other == socket) => {
-            (socket, socket + 1)
-        }
-        _ => (0, sockets),
-    };
-    format!(
-        "{}-{}",
-        first * cores_per_socket,
-        (last * cores_per_socket).saturating_sub(1)
-    )
 }

@@ -1,7 +1,13 @@
 //! A node: its cards, their pools, and how a job is told of them.
 
 pub mod cards;
+pub mod config;
+pub mod cores;
+mod detection;
 pub mod environment;
+pub mod hardware;
 pub mod inventory;
-pub mod plan;
 pub mod pools;
+mod resolve;
+
+pub use resolve::{Resolved, resolve};

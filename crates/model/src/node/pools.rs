@@ -1,150 +1,219 @@
 //! Splits a node's `gpu_mem` counts into one pool for each GPU.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::node::inventory::Device;
+use super::config::Count;
+use super::inventory::Device;
+use crate::gres::entry_text;
 use crate::size::{LARGEST_CARD_MIB, SMALLEST_SHARE_MIB};
-use crate::{Refusal, refuse};
+use crate::{Change, Error, GPU_MEM, Result, error, refuse};
 
-/// One `gpu_mem` record, after Slurm has merged slurm.conf and gres.conf.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Count<'a> {
-    pub gpu_type: Option<&'a str>,
-    pub mib: u64,
+/// What is known of the cards' memory.
+#[derive(Debug, Clone, Copy)]
+pub enum Sizes<'a> {
+    /// The driver's word on every GPU, in order. Pools are then in proportion to their cards.
+    Known(&'a [&'a Device]),
+    /// Nothing, so the cards under one count are taken to be equal and must be of one type.
+    Unknown,
+    /// Nothing here, but the node's own driver may know.
+    KnownOnlyThere,
 }
 
-impl Count<'_> {
-    fn name(&self) -> String {
-        match self.gpu_type {
-            Some(gpu_type) => format!("gpu_mem:{gpu_type}"),
-            None => "gpu_mem".to_owned(),
-        }
-    }
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Split {
+    /// The MiB of each GPU. They add up to the counts.
+    pub pools: Vec<u64>,
+    pub warnings: Vec<Error>,
 }
 
-/// The MiB of each GPU, given the GPUs' types in order. The pools add up to the counts. With the
-/// driver's word on every GPU they are in proportion to its memory, and otherwise even.
-pub fn split(
-    counts: &[Count],
-    gpu_types: &[Option<&str>],
-    known: Option<&[&Device]>,
-) -> Result<Vec<u64>, Refusal> {
+/// `gpu_types` has an item for each GPU, in order.
+pub fn split(counts: &[Count], gpu_types: &[Option<&str>], sizes: Sizes) -> Result<Split> {
     if gpu_types.is_empty() {
         refuse!(
-            "the node offers gpu_mem but no gpu; add gpu:N to its Gres= in slurm.conf \
-             and a line such as \"Name=gpu File=/dev/nvidia0\" to gres.conf"
+            NodeLines,
+            "the node offers gpu_mem but no gpu",
+            "add gpu:N to its Gres= in slurm.conf and a line such as \"Name=gpu File=/dev/nvidia0\" to gres.conf",
+            Change::DescribeCards
         );
     }
-    check_types(counts, gpu_types, known.is_some())?;
-    let mut pools = vec![0; gpu_types.len()];
+    check_each_is_counted_once(counts)?;
+    check_types(counts, gpu_types, sizes)?;
+    let (mut pools, mut warnings) = (vec![0; gpu_types.len()], Vec::new());
     for count in counts {
-        let cards: Vec<usize> = (0..gpu_types.len())
-            .filter(|&card| count.gpu_type.is_none() || count.gpu_type == gpu_types[card])
-            .collect();
-        if let Some(known) = known {
-            check_against_driver(
-                count,
-                &cards.iter().map(|&card| known[card]).collect::<Vec<_>>(),
-            )?;
+        let is_under_it = |&card: &usize| {
+            count.gpu_type.is_none() || count.gpu_type.as_deref() == gpu_types[card]
+        };
+        let cards: Vec<usize> = (0..gpu_types.len()).filter(is_under_it).collect();
+        let mut weights = vec![1; cards.len()];
+        if let Sizes::Known(known) = sizes {
+            let devices: Vec<_> = cards.iter().map(|&card| known[card]).collect();
+            warnings.extend(check_against_driver(count, counts, &devices)?);
+            weights = devices.iter().map(|device| device.total_mib).collect();
         }
-        check_count(count, cards.len() as u64)?;
-        let weight = |card: usize| known.map_or(1, |known| known[card].total_mib);
-        let total_weight: u64 = cards.iter().map(|&card| weight(card)).sum();
-        cards
-            .iter()
-            .for_each(|&card| pools[card] = count.mib * weight(card) / total_weight);
+        check_is_plausible(count, counts, cards.len() as u64)?;
+        let total_weight: u64 = weights.iter().sum();
+        for (&card, weight) in cards.iter().zip(weights) {
+            pools[card] = count.mib * weight / total_weight;
+        }
         // Rounding down left less than one MiB for each card, and room for it.
         let left = count.mib - cards.iter().map(|&card| pools[card]).sum::<u64>();
-        cards
-            .iter()
-            .take(left as usize)
-            .for_each(|&card| pools[card] += 1);
+        for &card in cards.iter().take(left as usize) {
+            pools[card] += 1;
+        }
     }
-    Ok(pools)
+    Ok(Split { pools, warnings })
 }
 
-fn check_against_driver(count: &Count, devices: &[&Device]) -> Result<(), Refusal> {
-    let name = count.name();
-    if count.mib > devices.iter().map(|device| device.total_mib).sum() {
-        let usable: u64 = devices.iter().map(|device| device.usable_mib()).sum();
+fn entry(count: &Count, mib: u64) -> String {
+    entry_text(GPU_MEM, count.gpu_type.as_deref(), mib)
+}
+
+/// The node's counts, with `mib` in place of `changed`.
+fn with_count(counts: &[Count], changed: &Count, mib: u64) -> Change {
+    let new = |count: &Count| {
+        (
+            count.gpu_type.clone(),
+            if count == changed { mib } else { count.mib },
+        )
+    };
+    Change::SetCounts(counts.iter().map(new).collect())
+}
+
+fn check_each_is_counted_once(counts: &[Count]) -> Result {
+    let mut totals = BTreeMap::<_, u64>::new();
+    for count in counts {
+        let total = totals.entry(count.gpu_type.clone()).or_default();
+        *total = total.saturating_add(count.mib);
+    }
+    let Some(part) = counts
+        .iter()
+        .find(|count| count.mib != totals[&count.gpu_type])
+    else {
+        return Ok(());
+    };
+    let (mib, total) = (part.mib, totals[&part.gpu_type]);
+    let of_type = part
+        .gpu_type
+        .as_ref()
+        .map_or(String::new(), |name| format!(" Type={name}"));
+    let error = error!(
+        NodeLines,
+        "gres.conf counts {mib} MiB on a line where slurm.conf has {total}",
+        "write one line, Name=gpu_mem{of_type} Count={total}, or change Gres= to match: both files need the same Type and Count",
+        Change::SetCounts(totals.into_iter().collect())
+    );
+    Err(error.at(&part.place))
+}
+
+fn check_types(counts: &[Count], gpu_types: &[Option<&str>], sizes: Sizes) -> Result {
+    let counted: BTreeSet<_> = counts
+        .iter()
+        .map(|count| count.gpu_type.as_deref())
+        .collect();
+    let present: BTreeSet<_> = gpu_types.iter().copied().collect();
+    let one_count_will_do = present.len() == 1 || !matches!(sizes, Sizes::Unknown);
+    if counted == BTreeSet::from([None]) && one_count_will_do
+        || counted == present && !present.contains(&None)
+    {
+        return Ok(());
+    }
+    let total = counts
+        .iter()
+        .fold(0, |sum: u64, count| sum.saturating_add(count.mib));
+    if present.contains(&None) {
         refuse!(
-            "{name}:{} is more than the cards hold; the count is in MiB, with no suffix. \
-             Write {name}:{usable} in slurm.conf and Count={usable} in gres.conf",
-            count.mib
+            NodeLines,
+            "gpu_mem and gpu do not have the same types, and some GPUs have none",
+            "in slurm.conf and gres.conf, give a Type to all of them or to none",
+            Change::SetCounts(vec![(None, total)])
+        );
+    }
+    let entries: Vec<_> = present
+        .iter()
+        .flatten()
+        .map(|name| format!("gpu_mem:{name}:MIB"))
+        .collect();
+    let entries = entries.join(",");
+    // Where there are several types, only the driver knows how much each has.
+    let change = match present.len() {
+        1 => Change::SetCounts(vec![(None, total)]),
+        _ => Change::DescribeCards,
+    };
+    refuse!(
+        NodeLines,
+        "gpu_mem must have one count for each type of GPU on the node",
+        "write {entries} in its Gres= in slurm.conf, and a line \"Name=gpu_mem Type=TYPE Count=MIB\" \
+         for each in gres.conf, where MIB is the total of that type",
+        change
+    )
+}
+
+/// `Ok` may hold a warning.
+fn check_against_driver(
+    count: &Count,
+    counts: &[Count],
+    devices: &[&Device],
+) -> Result<Option<Error>> {
+    let usable: u64 = devices.iter().map(|device| device.usable_mib()).sum();
+    let (written, right) = (entry(count, count.mib), entry(count, usable));
+    let change = with_count(counts, count, usable);
+    if count.mib > devices.iter().map(|device| device.total_mib).sum() {
+        refuse!(
+            NodeLines,
+            "{written} is more than the cards hold",
+            "write {right} in slurm.conf and Count={usable} in gres.conf: the count is in MiB, with no suffix",
+            change
         );
     }
     // The controller remembers each pool by its position, and only NVML's order outlasts a reboot.
-    let unequal = devices
+    let are_unequal = devices
         .windows(2)
         .any(|pair| pair[0].total_mib != pair[1].total_mib);
-    if unequal && !devices.is_sorted_by_key(|device| device.index) {
+    if are_unequal && !devices.is_sorted_by_key(|device| device.index) {
         refuse!(
-            "{name} covers unequal GPUs that gres.conf does not list in NVML's order; \
-             write the lines that `sgpumem config` prints"
+            NodeLines,
+            "{written} covers unequal GPUs that gres.conf does not list in NVML's order",
+            "write the lines that `sgpumem config` prints",
+            Change::DescribeCards
         );
     }
-    Ok(())
+    // A site may hold some back on purpose, but hardly a quarter.
+    if count.mib >= usable / 4 * 3 {
+        return Ok(None);
+    }
+    let (cards, each) = (devices.len(), count.mib / devices.len() as u64);
+    Ok(Some(error!(
+        NodeLines,
+        "{written} is the total for {cards} GPU(s), so each offers about {each} MiB, and together they have {usable}",
+        "unless the rest is held back on purpose, write {right} in slurm.conf and Count={usable} in gres.conf",
+        change
+    )))
 }
 
-fn check_types(
-    counts: &[Count],
-    gpu_types: &[Option<&str>],
-    sizes_known: bool,
-) -> Result<(), Refusal> {
-    let mut counted = BTreeSet::new();
-    for count in counts {
-        // Slurm turns any excess of slurm.conf over gres.conf into one more record.
-        if !counted.insert(count.gpu_type) {
-            refuse!(
-                "{} is counted more than once: gres.conf must have one gpu_mem line for each \
-                 gpu_mem entry in the node's Gres= in slurm.conf, with the same Type and Count",
-                count.name()
-            );
-        }
-    }
-    let present: BTreeSet<_> = gpu_types.iter().copied().collect();
-    let one_count_will_do =
-        counted == BTreeSet::from([None]) && (present.len() == 1 || sizes_known);
-    if one_count_will_do || counted == present && !present.contains(&None) {
+fn check_is_plausible(count: &Count, counts: &[Count], cards: u64) -> Result {
+    let is_plausible = |mib: &u64| (SMALLEST_SHARE_MIB..=LARGEST_CARD_MIB).contains(&(mib / cards));
+    if is_plausible(&count.mib) {
         return Ok(());
     }
-    let typed: Vec<_> = present.iter().flatten().collect();
-    if typed.len() < present.len() {
-        refuse!(
-            "gpu_mem and gpu do not have the same types, and some GPUs have none; \
-             in slurm.conf and gres.conf, give a Type to all of them or to none"
-        );
-    }
-    let line: Vec<_> = typed
-        .iter()
-        .map(|name| format!("gpu_mem:{name}:MIB"))
-        .collect();
-    refuse!(
-        "gpu_mem must have one count for each type of GPU on the node; write {} in its Gres= in \
-         slurm.conf, and a line \"Name=gpu_mem Type=TYPE Count=MIB\" for each in gres.conf, \
-         where MIB is the total of that type",
-        line.join(",")
-    )
-}
-
-fn check_count(count: &Count, cards: u64) -> Result<(), Refusal> {
-    let (name, mib) = (count.name(), count.mib);
-    let (problem, meant) = if mib / cards < SMALLEST_SHARE_MIB {
-        ("less than the smallest share", Some(mib * 1024))
-    } else if mib / cards > LARGEST_CARD_MIB {
-        // Slurm read 80G as 80 x 2^30, or 81920M as 81920 x 2^20.
-        let meant = (mib % (1 << 20) == 0).then_some(mib >> 20);
-        ("more than any GPU holds", meant)
+    let each = count.mib / cards;
+    let (problem, meant) = if each < SMALLEST_SHARE_MIB {
+        ("less than the smallest share", Some(count.mib * 1024))
     } else {
-        return Ok(());
+        // Slurm read 80G as 80 x 2^30, or 81920M as 81920 x 2^20.
+        (
+            "more than any GPU holds",
+            (count.mib % (1 << 20) == 0).then_some(count.mib >> 20),
+        )
     };
-    let example = match meant {
-        Some(meant) => format!(", such as {name}:{meant} and Count={meant}"),
-        None => String::new(),
-    };
-    refuse!(
-        "{name}:{mib} leaves {} MiB for each of {cards} GPU(s), which is {problem}; in slurm.conf \
-         and gres.conf write the node's total in MiB, with no suffix{example}",
-        mib / cards
-    )
+    let written = entry(count, count.mib);
+    let mut error = error!(
+        NodeLines,
+        "{written} leaves {each} MiB for each of {cards} GPU(s), which is {problem}",
+        "in slurm.conf and gres.conf write the node's total in MiB, with no suffix"
+    );
+    if let Some(meant) = meant.filter(is_plausible) {
+        error.fix += &format!(", such as {} and Count={meant}", entry(count, meant));
+        error = error.mended_by(with_count(counts, count, meant));
+    }
+    Err(error)
 }

@@ -1,4 +1,5 @@
 //! Where a share can run.
 
-pub mod capacity;
+pub mod cluster;
 pub mod node_gres;
+pub mod nodes;

@@ -4,16 +4,18 @@
 //! it cannot apply the binding to a shared GRES. A share is on one card, so nothing is lost
 //! by leaving such a binding out.
 
-/// Splits a `--tres-bind` value into its harmful and its harmless entries. Before
-/// 23.11 (`any_gres` is false), every binding of `gpu` is harmful too.
-pub fn split_harmful(tres_bind: &str, any_gres: bool) -> (Vec<&str>, Vec<&str>) {
+use crate::version::SlurmVersion;
+use crate::{GPU, GPU_MEM};
+
+/// Splits a `--tres-bind` value into its harmful and its harmless entries.
+pub fn split_harmful(tres_bind: &str, slurm: SlurmVersion) -> (Vec<&str>, Vec<&str>) {
     tres_bind.split(['+', ';']).partition(|entry| {
         let (name, how) = entry.split_once(':').unwrap_or_default();
         let how = how.to_ascii_lowercase();
         let how = how.trim_start_matches("verbose,");
         match name.trim_start_matches("gres/") {
-            crate::GPU_MEM => !how.starts_with("per_task:") && !how.starts_with("none"),
-            crate::GPU => !any_gres,
+            GPU_MEM => !how.starts_with("per_task:") && !how.starts_with("none"),
+            GPU => !slurm.binds_any_gres(),
             _ => false,
         }
     })

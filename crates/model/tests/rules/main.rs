@@ -1,17 +1,21 @@
 //! The rules, without Slurm.
 
 mod advice;
-mod environment;
+mod config_files;
+mod decisions;
+mod mending;
+mod node;
 mod occupancy;
 mod parsers;
 mod pools;
 mod requests;
+mod resolver;
 mod setups;
 mod verdicts;
 
 use std::fmt::Debug;
 
-use gpu_mem_model::Refusal;
+use gpu_mem_model::Result;
 use proptest::test_runner::{Config, RngSeed};
 
 /// The same cases on every run.
@@ -24,11 +28,11 @@ fn seeded() -> Config {
 }
 
 #[track_caller]
-fn refused<T: Debug>(result: Result<T, Refusal>, words: &str) {
+fn refused<T: Debug>(result: Result<T>, words: &str) {
     assert!(
         result
             .as_ref()
-            .is_err_and(|refusal| refusal.0.contains(words)),
+            .is_err_and(|error| error.to_string().contains(words)),
         "expected {words:?}: {result:?}"
     );
 }

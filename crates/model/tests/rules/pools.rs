@@ -1,16 +1,21 @@
-use gpu_mem_model::Refusal;
+use gpu_mem_model::Result;
+use gpu_mem_model::node::config::Count;
 use gpu_mem_model::node::inventory::Device;
-use gpu_mem_model::node::pools::{self, Count};
+use gpu_mem_model::node::pools::{self, Sizes};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
 
-fn split(counts: &[Count], types: &[Option<&str>]) -> Result<Vec<u64>, Refusal> {
-    pools::split(counts, types, None)
+fn split(counts: &[Count], types: &[Option<&str>]) -> Result<Vec<u64>> {
+    pools::split(counts, types, Sizes::Unknown).map(|split| split.pools)
 }
 
-fn count(gpu_type: Option<&str>, mib: u64) -> Count<'_> {
-    Count { gpu_type, mib }
+fn count(gpu_type: Option<&str>, mib: u64) -> Count {
+    Count {
+        gpu_type: gpu_type.map(String::from),
+        mib,
+        place: None,
+    }
 }
 
 #[test]
@@ -39,7 +44,7 @@ fn counts_that_do_not_fit() {
     );
     refused(
         split(&[count(None, 500), count(None, 500)], &two),
-        "counted more than once",
+        "counts 500 MiB on a line where slurm.conf has 1000",
     );
     refused(split(&[count(None, 500)], &[]), "no gpu");
     refused(
@@ -71,9 +76,9 @@ proptest! {
         let cards: Vec<_> = (0..).zip(&sizes).map(|(index, &total_mib)| Device { index, total_mib, ..Device::default() }).collect();
         let (cards, total) = (Vec::from_iter(&cards), sizes.iter().sum::<u64>());
         let types = vec![None; sizes.len()];
-        let pools = pools::split(&[count(None, total - held_back)], &types, Some(&cards)).unwrap();
+        let pools = pools::split(&[count(None, total - held_back)], &types, Sizes::Known(&cards)).unwrap().pools;
         prop_assert_eq!(pools.iter().sum::<u64>(), total - held_back);
         prop_assert!(pools.iter().zip(&sizes).all(|(pool, size)| pool <= size && size - pool <= held_back));
-        prop_assert!(pools::split(&[count(None, total + 1)], &types, Some(&cards)).is_err());
+        prop_assert!(pools::split(&[count(None, total + 1)], &types, Sizes::Known(&cards)).is_err());
     }
 }

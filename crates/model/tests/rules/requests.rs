@@ -1,22 +1,13 @@
-use gpu_mem_model::Refusal;
-use gpu_mem_model::placement::capacity::{CardBound, check_fits};
-use gpu_mem_model::placement::node_gres::{Unknown, card_bounds, trade_type_for_nodes};
-use gpu_mem_model::request::{Request, Scope, Share, asks_for_gpus, without_single_gpu};
+use gpu_mem_model::Result;
+use gpu_mem_model::placement::node_gres::{Unknown, card_sizes};
+use gpu_mem_model::request::{Request, Scope};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_mib, parse_share_mib};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
 
-fn rewritten(gres: &str) -> Result<Option<String>, Refusal> {
+fn rewritten(gres: &str) -> Result<Option<String>> {
     Ok(Request::parse(&[(Scope::Node, gres)])?.map(|request| request.as_share("gres/").remove(0)))
-}
-
-fn share(gpu_type: Option<&str>, mib: u64) -> Share {
-    Share {
-        scope: Scope::Node,
-        gpu_type: gpu_type.map(String::from),
-        mib,
-    }
 }
 
 #[test]
@@ -93,6 +84,7 @@ fn lists_that_are_refused() {
         ("gpu:-1,gpu_mem:8G", "not of the form gpu"),
         ("gpu:1,gpu:1,gpu_mem:8G", "several GPUs"),
         ("gpu:t4:1,gpu_mem:a100:8G", "name one type"),
+        ("gpu_mem:8G(IDX:0)", "in brackets"),
         ("shard:1,gpu_mem:8G", "ask for one of them"),
     ] {
         refused(rewritten(typed), words);
@@ -117,18 +109,12 @@ fn whole_gpus_take_the_place_of_a_share() {
         request.unwrap().unwrap().as_whole_gpus("gres/", 2),
         ["nic:1,gres/gpu:t4:2", "cpu=2"]
     );
-    assert!(asks_for_gpus("gres/gpu") && !asks_for_gpus("gres/gpu:0,gres/gpu_mem:100"));
-    assert_eq!(
-        without_single_gpu("gres/gpu:1,gres/nic").as_deref(),
-        Some("gres/nic")
-    );
-    assert_eq!(without_single_gpu("gres/gpu:2"), None);
 }
 
 #[test]
 fn bounds_from_the_config_are_never_too_low() {
     let bounds = |gres, unknown| -> Vec<_> {
-        card_bounds(gres, unknown)
+        card_sizes(gres, unknown)
             .iter()
             .map(|card| (card.gpu_type, card.mib))
             .collect()
@@ -154,58 +140,6 @@ fn bounds_from_the_config_are_never_too_low() {
     );
 }
 
-#[test]
-fn a_share_that_can_never_run_is_told_why() {
-    let cards = [
-        CardBound {
-            gpu_type: Some("t4"),
-            mib: 500,
-        },
-        CardBound {
-            gpu_type: None,
-            mib: 900,
-        },
-    ];
-    assert_eq!(check_fits(&share(None, 900), cards, "here"), Ok(()));
-    refused(
-        check_fits(&share(None, 901), cards, "here"),
-        "the largest has 900 MiB",
-    );
-    refused(
-        check_fits(&share(Some("t4"), 501), cards, "here"),
-        "the largest has 500 MiB",
-    );
-    refused(
-        check_fits(&share(Some("v100"), 100), cards, "here"),
-        "the types are t4",
-    );
-    refused(
-        check_fits(&share(None, 100), [], "here"),
-        "no node here offers gpu_mem",
-    );
-}
-
-#[test]
-fn a_type_under_an_untyped_count_becomes_a_choice_of_nodes() {
-    let nodes = || {
-        [
-            ("a", "gpu:t4:2,gpu_mem:900"),
-            ("b", "gpu:t4:1,gpu_mem:t4:900"),
-            ("c", "gpu:v100:1,gpu_mem:v100:900"),
-        ]
-        .into_iter()
-    };
-    let (mut t4, mut v100) = (share(Some("t4"), 100), share(Some("v100"), 100));
-    assert_eq!(
-        (trade_type_for_nodes(&mut t4, nodes), t4.gpu_type),
-        (vec!["c"], None)
-    );
-    assert_eq!(
-        (trade_type_for_nodes(&mut v100, nodes), v100.gpu_type),
-        (vec![], Some("v100".into()))
-    );
-}
-
 proptest! {
     #![proptest_config(seeded())]
 
@@ -228,7 +162,7 @@ proptest! {
     #[test]
     fn any_text_gives_an_answer_that_is_safe_to_print(text in "(gpu_mem|gpu|[:,=0-9G.]|\\PC|[\\x00-\\x1f]){0,12}") {
         if let Err(refusal) = rewritten(&format!("gpu_mem:{text}")) {
-            prop_assert!(!refusal.0.contains(char::is_control), "{refusal:?}");
+            prop_assert!(!refusal.to_string().contains(char::is_control), "{refusal:?}");
         }
     }
 }

@@ -1,38 +1,53 @@
-use gpu_mem_model::config::slurm_conf::{SlurmConf, node_faults, refuse_if_any};
+//! The cluster-wide settings.
+
+use gpu_mem_model::config::slurm_conf::SlurmConf;
 
 use crate::refused;
 
-const SOUND: SlurmConf = SlurmConf {
-    select_type: "select/cons_tres",
-    gres_types: "nic,gpu,mps,shard,gpu_mem,scratch",
-    job_submit_plugins: "lua,job_submit/gpu_mem",
-    slurmctld_parameters: "enable_configless",
-    multiple_sharing_gres_per_job: false,
-};
+fn sound() -> SlurmConf {
+    SlurmConf {
+        select_type: "select/cons_tres".into(),
+        gres_types: "nic,gpu,mps,shard,gpu_mem,scratch".into(),
+        job_submit_plugins: "lua,job_submit/gpu_mem".into(),
+        cli_filter_plugins: "gpu_mem".into(),
+        slurmctld_parameters: "enable_configless".into(),
+        scatters_shares: false,
+    }
+}
 
 #[test]
 fn a_sound_setup_has_no_fault() {
-    assert_eq!(SOUND.faults(), []);
     assert_eq!(
-        node_faults("gpu:t4:2,shard:0,gpu_mem:900,bandwidth:no_consume:4G"),
-        []
+        (sound().faults(), sound().required_settings()),
+        (vec![], vec![])
     );
 }
 
 #[test]
 fn one_message_names_every_line_to_change() {
-    let faults = SlurmConf {
-        select_type: "select/linear",
-        gres_types: "gpu_mem,nic",
-        job_submit_plugins: "lua",
-        ..SOUND
-    }
-    .faults();
+    let conf = SlurmConf {
+        select_type: "select/linear".into(),
+        gres_types: "gpu_mem,nic".into(),
+        job_submit_plugins: "lua".into(),
+        ..sound()
+    };
     for line in [
         "SelectType=select/cons_tres",
         "JobSubmitPlugins=lua,gpu_mem",
         "GresTypes=gpu,nic,gpu_mem",
     ] {
-        refused(refuse_if_any(&faults), line);
+        refused(conf.check(), line);
     }
+}
+
+#[test]
+fn a_new_site_is_told_the_four_settings() {
+    let settings = SlurmConf::default().required_settings().into_iter();
+    let settings: Vec<_> = settings
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    assert_eq!(
+        settings.join(" "),
+        "SelectType=select/cons_tres GresTypes=gpu,gpu_mem JobSubmitPlugins=gpu_mem CliFilterPlugins=gpu_mem"
+    );
 }

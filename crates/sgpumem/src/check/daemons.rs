@@ -1,58 +1,31 @@
-//! The running daemons against the files.
+//! The running controller against the files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use gpu_mem_model::placement::node_gres::offers;
-use gpu_mem_model::{quoted, report::snapshot};
+use gpu_mem_model::config::file::ConfigFile;
+use gpu_mem_model::config::nodes::{IndexedNode, NodeIndex, NodeLine};
+use gpu_mem_model::config::syntax::items;
+use gpu_mem_model::gres::entries;
+use gpu_mem_model::placement::node_gres::gpu_count;
+use gpu_mem_model::report::snapshot;
+use gpu_mem_model::{Error, GPU, GPU_MEM, error, quoted};
+use gpu_mem_node::programs::run;
 
-use super::findings::{Findings, RESTART_CONTROLLER, RESTART_SLURMD};
-use super::{Config, Node};
-use crate::controller;
-use crate::installation::run;
+use super::findings::{Findings, RESTART_ALL};
+use crate::slurm::controller;
 
-/// Slurm's own commands try for many seconds before they say that a controller is down.
-fn controller_listens(config: &Config) -> bool {
-    let port = config
-        .slurm
-        .value("SlurmctldPort")
-        .and_then(|ports| ports.split('-').next()?.parse().ok())
-        .unwrap_or(6817);
-    let keys = [
-        "SlurmctldHost",
-        "SlurmctldAddr",
-        "ControlAddr",
-        "ControlMachine",
-    ];
-    let hosts = config
-        .slurm
-        .lines
-        .iter()
-        .flat_map(|line| keys.map(|key| line.get(key)))
-        .flatten()
-        .flat_map(|hosts| hosts.split(','));
-    let addresses = hosts.map(|host| {
-        host.split_once('(')
-            .map_or(host, |(_, address)| address.trim_end_matches(')'))
-    });
-    let mut addresses = addresses
-        .flat_map(|host| (host, port).to_socket_addrs())
-        .flatten();
-    addresses.any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
-}
+const RESTART_CONTROLLER: &str = "nothing in the files needs changing; restart slurmctld, as \
+                                  `scontrol reconfigure` is not enough before Slurm 23.11";
 
-fn totals(gres: &str) -> BTreeMap<&str, u64> {
-    let mut totals = BTreeMap::<_, u64>::new();
-    for offer in offers(gres).filter(|offer| offer.name.starts_with("gpu") && offer.count > 0) {
-        let total = totals.entry(offer.name).or_default();
-        *total = total.saturating_add(offer.count);
-    }
-    totals
-}
-
-pub fn check(config: &Config, nodes: &[Node], findings: &mut Findings) {
-    if !controller_listens(config) {
+pub fn check(
+    slurm_conf: &ConfigFile,
+    index: &NodeIndex,
+    nodes: &[IndexedNode],
+    findings: &mut Findings,
+) {
+    if !controller_listens(slurm_conf) {
         return println!(
             "note: slurmctld does not answer, so only the files and this host were checked"
         );
@@ -61,112 +34,142 @@ pub fn check(config: &Config, nodes: &[Node], findings: &mut Findings) {
         Ok(live) => live.nodes,
         Err(error) => return println!("note: the daemons were not checked: {error}"),
     };
-    let live: BTreeMap<_, _> = live.iter().map(|node| (&node.name, node)).collect();
+    let live: HashMap<_, _> = live.iter().map(|node| (&node.name, node)).collect();
     // While the files are wrong, a restart would not help.
-    let files_are_sound = findings.faults() == 0;
-    let is_current = files_are_sound && controller_is_current(config, nodes, findings);
+    if !findings.has_faults() {
+        let has_gpus = nodes
+            .iter()
+            .any(|node| gpu_count(index.line_of(node).gres(), None) > 0);
+        for fault in stale_settings(slurm_conf, has_gpus) {
+            findings.fault(fault);
+        }
+    }
+    let all_else_is_sound = !findings.has_faults();
     for node in nodes {
-        let Some(live) = live.get(&node.name) else {
-            continue;
-        };
-        if !live.takes_jobs() && live.reason.contains("gres") {
-            explain_state(live, is_current, findings);
-        } else if is_current && totals(&live.gres) != totals(node.gres()) {
-            let cause = format!(
-                "slurmctld runs an older config, in which {} has Gres={}",
-                node.name, live.gres
-            );
-            findings.fault(
-                &node.line.place,
-                cause,
-                "nothing in the files needs changing",
-                super::findings::RESTART_ALL,
-            );
-        } else if !live.takes_jobs() {
-            let cause = format!(
-                "the node is {}, for a reason other than its GPUs: {}",
-                live.state,
-                quoted(&live.reason)
-            );
-            findings.warning(
-                &node.name,
-                cause,
-                "see that its slurmd runs, and `sinfo -R`",
-                "",
-            );
+        if let Some(live) = live.get(&node.name) {
+            check_node(live, index.line_of(node), all_else_is_sound, findings);
         }
     }
 }
 
-fn controller_is_current(config: &Config, nodes: &[Node], findings: &mut Findings) -> bool {
-    let before = findings.faults();
+/// Slurm's own commands try for many seconds before they say that a controller is down.
+fn controller_listens(slurm_conf: &ConfigFile) -> bool {
+    const HOST_KEYS: [&str; 4] = [
+        "SlurmctldHost",
+        "SlurmctldAddr",
+        "ControlAddr",
+        "ControlMachine",
+    ];
+    let first_port = |ports: &str| ports.split('-').next()?.parse().ok();
+    let port = slurm_conf
+        .value("SlurmctldPort")
+        .and_then(first_port)
+        .unwrap_or(6817);
+    let lists = slurm_conf
+        .lines
+        .iter()
+        .flat_map(|line| HOST_KEYS.map(|key| line.get(key)));
+    // A host may be given as `name(address)`.
+    let mut hosts = lists
+        .flatten()
+        .flat_map(items)
+        .map(|host| match host.split_once('(') {
+            Some((_, address)) => address.trim_end_matches(')'),
+            None => host,
+        });
+    hosts.any(|host| {
+        let mut addresses = (host, port).to_socket_addrs().into_iter().flatten();
+        addresses
+            .any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
+    })
+}
+
+fn stale_settings(slurm_conf: &ConfigFile, has_gpus: bool) -> Vec<Error> {
     let running = run("scontrol", &["show", "config"]).unwrap_or_default();
-    for (key, value) in running
-        .lines()
-        .filter_map(|line| line.split_once('='))
+    let pairs = running.lines().filter_map(|line| line.split_once('='));
+    let running: HashMap<_, _> = pairs
         .map(|(key, value)| (key.trim(), value.trim()))
-    {
-        let written = config
-            .slurm
-            .value(key)
-            .filter(|_| ["GresTypes", "JobSubmitPlugins", "SelectType"].contains(&key));
-        if written.is_some_and(|written| written != value) {
-            let cause = format!("slurmctld runs an older config, with {key}={value}");
-            findings.fault(
-                config.slurm.place_of(key),
-                cause,
-                "nothing in the files needs changing",
-                RESTART_CONTROLLER,
-            );
+        .collect();
+    let mut faults = Vec::new();
+    for key in ["GresTypes", "JobSubmitPlugins", "SelectType"] {
+        if let Some((written, value)) = slurm_conf.value(key).zip(running.get(key)) {
+            if written != *value {
+                let fault = error!(
+                    Daemon,
+                    "slurmctld runs an older config, with {key}={value}", "{RESTART_CONTROLLER}"
+                );
+                faults.push(fault.at(&slurm_conf.place_of(key)));
+            }
         }
     }
     // After a reconfigure, older controllers show the new GresTypes and go on without them.
-    let has_gpus = nodes
-        .iter()
-        .any(|node| totals(node.gres()).contains_key("gpu"));
-    let trial = || {
-        run("sbatch", &["--test-only", "--gres=gpu:1", "--wrap=true"])
-            .err()
-            .map(|said| said.to_string())
+    let refuses_gpus = || {
+        let trial = run("sbatch", &["--test-only", "--gres=gpu:1", "--wrap=true"]);
+        trial.is_err_and(|said| said.to_string().contains("Invalid generic resource"))
     };
-    if findings.faults() == before
-        && has_gpus
-        && trial().is_some_and(|said| said.contains("Invalid generic resource"))
-    {
-        let cause = "slurmctld started before GresTypes had gpu; its log says \"GresPlugins changed from (null) to gpu ignored\"";
-        findings.fault(
-            config.slurm.place_of("GresTypes"),
-            cause,
-            "nothing in the files needs changing",
-            RESTART_CONTROLLER,
+    if faults.is_empty() && has_gpus && refuses_gpus() {
+        let fault = error!(
+            Daemon,
+            "slurmctld refuses --gres=gpu:1, which the files offer. It does so if it started before GresTypes \
+             had gpu, and then logs \"GresPlugins changed from (null) to gpu ignored\"",
+            "{RESTART_CONTROLLER}"
         );
+        faults.push(fault.at(&slurm_conf.place_of("GresTypes")));
     }
-    findings.faults() == before
+    faults
 }
 
-fn explain_state(node: &snapshot::Node, files_are_sound: bool, findings: &mut Findings) {
-    let cause = format!(
-        "the node is {}, because {}",
-        node.state,
-        quoted(&node.reason)
-    );
-    let resume = format!("run `scontrol update NodeName={} State=RESUME`", node.name);
-    if !files_are_sound {
-        findings.fault(&node.name, cause, "mend the other faults", &resume);
-    } else if node.state.contains("INVALID_REG") {
-        let cause = format!("{cause}. The files are sound, so its slurmd runs an older config");
-        findings.fault(
-            &node.name,
-            cause,
-            format!("{RESTART_SLURMD}; `scontrol reconfigure` is not enough before Slurm 23.11"),
-            &resume,
+fn totals(gres: &str) -> BTreeMap<&str, u64> {
+    let mut totals = BTreeMap::<_, u64>::new();
+    for entry in
+        entries(gres).filter(|entry| [GPU, GPU_MEM].contains(&entry.name) && entry.count() > 0)
+    {
+        let total = totals.entry(entry.name).or_default();
+        *total = total.saturating_add(entry.count());
+    }
+    totals
+}
+
+fn check_node(
+    live: &snapshot::Node,
+    line: &NodeLine,
+    all_else_is_sound: bool,
+    findings: &mut Findings,
+) {
+    let snapshot::Node {
+        name, state, gres, ..
+    } = live;
+    let reason = quoted(&live.reason);
+    let resume = format!("run `scontrol update NodeName={name} State=RESUME`");
+    // Slurm gives the reason only in words.
+    if !live.takes_jobs() && live.reason.to_ascii_lowercase().contains("gres") {
+        findings.fault(if !all_else_is_sound {
+            error!(Daemon, "{name} is {state}, because {reason}", "mend the other faults, and then {resume}")
+        } else if state.contains("INVALID_REG") {
+            error!(
+                Daemon,
+                "{name} is {state}, because {reason}. The files as they are now do not explain that",
+                "restart slurmd on the node, as `scontrol reconfigure` is not enough before Slurm 23.11, and then {resume}"
+            )
+        } else {
+            error!(
+                Daemon,
+                "{name} is {state}, because {reason}. The files show no fault now, but Slurm does not undo a drain",
+                "{resume}"
+            )
+        });
+    } else if all_else_is_sound && totals(gres) != totals(line.gres()) {
+        let fault = error!(
+            Daemon,
+            "slurmctld runs an older config, in which {name} has Gres={gres}",
+            "nothing in the files needs changing; {RESTART_ALL}"
         );
-    } else {
-        findings.fault(
-            &node.name,
-            format!("{cause}. That is mended, but Slurm does not undo a drain"),
-            resume,
-            "",
-        );
+        findings.fault(fault.at(&line.line.place));
+    } else if !live.takes_jobs() {
+        findings.warning(error!(
+            Daemon,
+            "{name} is {state}, and Slurm's reason does not name its GPUs: {reason}",
+            "see that its slurmd runs, and `sinfo -R`"
+        ));
     }
 }

@@ -1,118 +1,129 @@
 //! What was found, and how it is printed.
 
-use crate::Outcome;
+use std::collections::HashSet;
+use std::io::{self, BufWriter, Write};
+
+use gpu_mem_model::config::examine::Finding;
+use gpu_mem_model::config::file::Line;
+use gpu_mem_model::config::mend::{Edit, Mending};
+use gpu_mem_model::{Change, Error, Kind};
+
+use crate::outcome::Outcome;
 
 /// In this order, as the controller keeps the card sizes of the first registration that it gets.
 pub const RESTART_ALL: &str =
     "stop slurmd on the nodes, restart slurmctld, and start slurmd again; running jobs go on";
-pub const RESTART_SLURMD: &str = "restart slurmd on the node";
-pub const RESTART_CONTROLLER: &str =
-    "restart slurmctld; `scontrol reconfigure` is not enough before Slurm 23.11";
-
-#[derive(PartialEq, Eq)]
-pub struct Finding {
-    is_fault: bool,
-    place: String,
-    cause: String,
-    fix: String,
-    then: String,
-}
 
 #[derive(Default)]
-pub struct Findings(Vec<Finding>);
+pub struct Findings {
+    found: Vec<Finding>,
+    seen: HashSet<Finding>,
+    faults: usize,
+    mending: Mending,
+}
+
+/// What must follow a fix for it to take effect.
+fn next_step(error: &Error) -> Option<&'static str> {
+    match (error.kind, error.change.as_deref()) {
+        (Kind::Daemon | Kind::Request | Kind::NeverFits, _) => None,
+        (Kind::OwnSetting, _) => Some("restart slurmd and sgpumem-watch on each node"),
+        (Kind::Driver, _) => Some("restart slurmd on the node"),
+        (Kind::ClusterSetting, Some(Change::SetKey("CliFilterPlugins" | "DefMemPerCPU", _))) => {
+            Some("run `scontrol reconfigure`")
+        }
+        _ => Some(RESTART_ALL),
+    }
+}
+
+/// Config files and nodes' reasons may hold anything.
+fn plain(text: &str) -> String {
+    let text = text.replace(|c: char| c.is_control() && c != '\n', "?");
+    text.replace('\n', "\n        ")
+}
+
+fn write_error(out: &mut impl Write, label: &str, error: &Error) -> io::Result<()> {
+    let place = error
+        .place
+        .as_ref()
+        .map_or(String::new(), |place| format!("{place}: "));
+    writeln!(out, "{label}: {}", plain(&(place + &error.cause)))?;
+    writeln!(out, "   fix: {}", plain(&error.fix))?;
+    next_step(error).map_or(Ok(()), |step| writeln!(out, "  then: {step}"))
+}
+
+/// Such as `gres.conf:3`, or `gres.conf:3-4` for a line that is continued.
+fn span(line: &Line) -> String {
+    match (line.place.line, line.continuations) {
+        (Some(first), more @ 1..) => format!("{}-{}", line.place, first + more),
+        _ => line.place.to_string(),
+    }
+}
 
 impl Findings {
     /// Something that keeps a node from running, or from keeping its promises.
-    pub fn fault(
-        &mut self,
-        place: impl ToString,
-        cause: impl ToString,
-        fix: impl ToString,
-        then: &str,
-    ) {
-        self.add(
-            true,
-            place.to_string(),
-            cause.to_string(),
-            fix.to_string(),
-            then,
-        );
+    pub fn fault(&mut self, error: Error) {
+        self.add(Finding {
+            is_fault: true,
+            error,
+        });
     }
 
     /// Something that runs safely, and is probably not what was meant.
-    pub fn warning(
-        &mut self,
-        place: impl ToString,
-        cause: impl ToString,
-        fix: impl ToString,
-        then: &str,
-    ) {
-        self.add(
-            false,
-            place.to_string(),
-            cause.to_string(),
-            fix.to_string(),
-            then,
-        );
+    pub fn warning(&mut self, error: Error) {
+        self.add(Finding {
+            is_fault: false,
+            error,
+        });
     }
 
-    /// A refusal from the plugins' own rules, which reads "cause; fix".
-    pub fn refusal(&mut self, place: impl ToString, refusal: impl ToString, then: &str) {
-        let refusal = refusal.to_string();
-        let (cause, fix) = refusal
-            .split_once("; ")
-            .unwrap_or((&refusal, "mend that line"));
-        self.fault(place, cause, fix, then);
-    }
-
-    fn add(&mut self, is_fault: bool, place: String, cause: String, fix: String, then: &str) {
-        let finding = Finding {
-            is_fault,
-            place,
-            cause,
-            fix,
-            then: then.to_owned(),
-        };
-        // One line serves many nodes.
-        if !self.0.contains(&finding) {
-            self.0.push(finding);
+    fn add(&mut self, finding: Finding) {
+        if self.seen.insert(finding.clone()) {
+            self.faults += usize::from(finding.is_fault);
+            self.found.push(finding);
         }
     }
 
-    pub fn faults(&self) -> usize {
-        self.0.iter().filter(|finding| finding.is_fault).count()
+    pub fn has_faults(&self) -> bool {
+        self.faults > 0
     }
 
+    pub fn set_mending(&mut self, mending: Mending) {
+        self.mending = mending;
+    }
+
+    /// Prints all of it. `scope` names what was checked, for when there is no fault.
     pub fn finish(self, scope: Option<&str>) -> Outcome {
-        // Config files and nodes' reasons may hold anything.
-        let plain = |text: &str| {
-            text.replace(|c: char| c.is_control() && c != '\n', "?")
-                .replace('\n', "\n        ")
-        };
-        for Finding {
-            is_fault,
-            place,
-            cause,
-            fix,
-            then,
-        } in &self.0
-        {
-            let kind = if *is_fault { "fault" } else { "warning" };
-            println!(
-                "{kind}: {}: {}\n   fix: {}",
-                plain(place),
-                plain(cause),
-                plain(fix)
-            );
-            if !then.is_empty() {
-                println!("  then: {then}");
-            }
+        let mut out = BufWriter::new(io::stdout().lock());
+        for Finding { is_fault, error } in &self.found {
+            write_error(&mut out, if *is_fault { "fault" } else { "warning" }, error)?;
         }
-        match (self.faults(), scope) {
-            (0, Some(scope)) => println!("No fault found in {scope}."),
-            (0, None) => {}
-            (faults, _) => Err(format!("{faults} fault(s) found"))?,
+        if !self.mending.hidden_faults.is_empty() {
+            writeln!(out, "\nOnce those are mended, these would show:")?;
         }
-        Ok(())
+        for error in &self.mending.hidden_faults {
+            write_error(&mut out, "fault", error)?;
+        }
+        if !self.mending.edits.is_empty() {
+            writeln!(
+                out,
+                "\nOne way to mend the files, by their present line numbers:"
+            )?;
+        }
+        for edit in &self.mending.edits {
+            let text = match edit {
+                Edit::Replace { old, new } => format!("{}: replace with: {new}", span(old)),
+                Edit::Remove(old) => format!("{}: remove", span(old)),
+                Edit::Add { file, new } => format!("{}: add: {new}", file.display()),
+            };
+            writeln!(out, "  {}", plain(&text))?;
+        }
+        if let (0, Some(scope)) = (self.faults, scope) {
+            writeln!(out, "No fault found in {scope}.")?;
+        }
+        out.flush()?;
+        match self.faults {
+            0 => Ok(()),
+            faults => Err(format!("{faults} fault(s) found").into()),
+        }
     }
 }

@@ -2,83 +2,91 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Config;
-use super::findings::{Findings, RESTART_ALL};
+use gpu_mem_model::config::examine::GpuPlugin;
+use gpu_mem_model::config::file::ConfigFile;
+use gpu_mem_model::config::slurm_conf::SlurmConf;
+use gpu_mem_model::{GPU_MEM, Place, error};
+
+use super::findings::Findings;
 use crate::installation::{built_for, slurm_plugin_dir, slurm_version};
 
-fn folders(config: &Config) -> Vec<PathBuf> {
-    match config.slurm.value("PluginDir") {
-        Some(list) => list.split(':').map(PathBuf::from).collect(),
-        None => slurm_plugin_dir().map(Path::to_owned).into_iter().collect(),
-    }
-}
-
 /// The file that Slurm would load.
-pub fn find(config: &Config, name: &str) -> Option<PathBuf> {
-    folders(config)
+fn find(slurm_conf: &ConfigFile, name: &str) -> Option<PathBuf> {
+    let folders: Vec<_> = match slurm_conf.value("PluginDir") {
+        Some(list) => list.split(':').map(Path::new).collect(),
+        None => slurm_plugin_dir().into_iter().collect(),
+    };
+    folders
         .iter()
         .map(|folder| folder.join(name))
         .find(|path| path.exists())
 }
 
-/// Whether `gres/gpu` is ours, which is to say any but the one in Slurm's own folder.
-pub fn has_our_gpu_plugin(config: &Config) -> bool {
+/// Any `gres/gpu` but the one in Slurm's own folder is taken to be ours.
+pub fn gpu_plugin(slurm_conf: &ConfigFile) -> GpuPlugin {
     let real = |path: &Path| path.canonicalize().ok();
-    find(config, "gres_gpu.so")
-        .is_some_and(|found| found.parent().and_then(real) != slurm_plugin_dir().and_then(real))
+    let is_ours =
+        |found: PathBuf| found.parent().and_then(real) != slurm_plugin_dir().and_then(real);
+    if find(slurm_conf, "gres_gpu.so").is_some_and(is_ours) {
+        GpuPlugin::Ours
+    } else if find(slurm_conf, "gpu_nvml.so").is_some() {
+        GpuPlugin::Slurms
+    } else {
+        GpuPlugin::SlurmsWithoutNvml
+    }
 }
 
-fn check_one(config: &Config, name: &str, is_needed: bool, findings: &mut Findings) {
+fn check_one(slurm_conf: &ConfigFile, name: &str, is_needed: bool, findings: &mut Findings) {
     let Some(installed) = slurm_version() else {
         return;
     };
-    let fix = format!(
+    let (place, cause) = match find(slurm_conf, name) {
+        None if is_needed => (
+            slurm_conf.place_of("PluginDir"),
+            format!("{name} is not in PluginDir"),
+        ),
+        None => return,
+        Some(path) => {
+            let what = match built_for(&path) {
+                Some(built) if built == installed => return,
+                Some(built) => format!("is built for Slurm {built}"),
+                None => "cannot be read as a Slurm plugin".to_owned(),
+            };
+            let place = Place {
+                file: path.into(),
+                line: None,
+            };
+            (
+                place,
+                format!("it {what}, so Slurm {installed} will not load it"),
+            )
+        }
+    };
+    let fault = error!(
+        Installation,
+        "{cause}",
         "install the slurm-gpu-mem package for Slurm {installed}, or build it again and run `make install`"
     );
-    match find(config, name).map(|path| (built_for(&path), path)) {
-        Some((Some(built), _)) if built == installed => {}
-        Some((built, path)) => {
-            let what = built.map_or("is not a Slurm plugin".to_owned(), |built| {
-                format!("is built for Slurm {built}")
-            });
-            findings.fault(
-                path.display(),
-                format!("it {what}, so Slurm {installed} will not load it"),
-                fix,
-                RESTART_ALL,
-            );
-        }
-        None if is_needed => findings.fault(
-            config.slurm.place_of("PluginDir"),
-            format!("{name} is not in PluginDir"),
-            fix,
-            RESTART_ALL,
-        ),
-        None => {}
-    }
+    findings.fault(fault.at(&place));
 }
 
-pub fn check_for_slurmd(config: &Config, findings: &mut Findings) {
+pub fn check_for_slurmd(slurm_conf: &ConfigFile, conf: &SlurmConf, findings: &mut Findings) {
     // A configless node has no config before its first start.
-    if config.uses_gpu_mem() || config.slurm.lines.is_empty() {
-        check_one(config, "gres_gpu_mem.so", config.uses_gpu_mem(), findings);
+    if conf.has_gpu_mem() || slurm_conf.lines.is_empty() {
+        check_one(slurm_conf, "gres_gpu_mem.so", conf.has_gpu_mem(), findings);
     }
-    check_one(config, "gres_gpu.so", false, findings);
+    check_one(slurm_conf, "gres_gpu.so", false, findings);
 }
 
-pub fn check(config: &Config, findings: &mut Findings) {
-    check_for_slurmd(config, findings);
-    for (key, name) in [
-        ("JobSubmitPlugins", "job_submit_gpu_mem.so"),
-        ("CliFilterPlugins", "cli_filter_gpu_mem.so"),
+pub fn check(slurm_conf: &ConfigFile, conf: &SlurmConf, findings: &mut Findings) {
+    check_for_slurmd(slurm_conf, conf, findings);
+    for (list, name) in [
+        (&conf.job_submit_plugins, "job_submit_gpu_mem.so"),
+        (&conf.cli_filter_plugins, "cli_filter_gpu_mem.so"),
     ] {
-        if config
-            .slurm
-            .value(key)
-            .is_some_and(|list| list.contains("gpu_mem"))
-        {
-            check_one(config, name, true, findings);
+        if list.contains(GPU_MEM) {
+            check_one(slurm_conf, name, true, findings);
         }
     }
-    check_one(config, "spank_gpu_mem.so", false, findings);
+    check_one(slurm_conf, "spank_gpu_mem.so", false, findings);
 }

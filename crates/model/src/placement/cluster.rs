@@ -1,0 +1,86 @@
+//! What a decision may ask about the cluster. The answers are fetched only when they are asked
+//! for, as each costs a command a round trip, and the controller a scan under its locks.
+
+use super::node_gres::CardSize;
+use crate::Result;
+
+/// The defaults are the answers of a command, which leaves those matters to the controller.
+pub trait Cluster {
+    /// At least the nodes that have GPUs.
+    fn nodes(&self) -> Result<impl Iterator<Item = impl Node>>;
+
+    /// The TRES lists of a job that exists, joined.
+    fn request_of_job(&self, _id: u32) -> Option<String> {
+        None
+    }
+
+    /// Refuses if slurm.conf makes any share unsafe.
+    fn check_setup(&self) -> Result {
+        Ok(())
+    }
+
+    /// The nodes that the job can reach, in words that complete "no node ...".
+    fn reach(&self) -> String {
+        "in the cluster".to_owned()
+    }
+
+    /// Whether all of the job's partitions have `OverSubscribe=EXCLUSIVE`.
+    fn gives_only_whole_nodes(&self) -> bool {
+        false
+    }
+
+    /// The names of the nodes that have a [`Node::fault`].
+    fn faulty_nodes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether a job can be freed with no call to any GRES plugin.
+    fn can_free_jobs_unseen(&self) -> bool {
+        false
+    }
+}
+
+pub trait Node {
+    fn name(&self) -> &str;
+
+    /// Its `Gres=` value.
+    fn gres(&self) -> &str;
+
+    /// Whether it is in one of the job's partitions.
+    fn is_in_reach(&self) -> bool {
+        true
+    }
+
+    /// The cards as its slurmd has reported them, if that is known.
+    fn registered_cards(&self) -> Option<Vec<CardSize<'_>>> {
+        None
+    }
+
+    fn fault(&self) -> Option<NodeFault> {
+        None
+    }
+}
+
+/// Why Slurm would run a node's shares on no GPU in particular.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NodeFault {
+    /// It has registered `gpu_mem` as one count for the node, and not for each card.
+    BareCount,
+    CardsNotReported,
+}
+
+impl NodeFault {
+    /// Follows the node's name in a sentence.
+    pub fn description(self) -> &'static str {
+        match self {
+            // The controller cannot tell these causes apart.
+            Self::BareCount => {
+                "registered without gres_gpu_mem.so, which is either not installed there for this \
+                 Slurm, or turned off by Flags=CountOnly in gres.conf; `sgpumem check` on that node says which"
+            }
+            Self::CardsNotReported => {
+                "has not reported its cards since it was given gpu_mem; power it up, or restart its slurmd"
+            }
+        }
+    }
+}

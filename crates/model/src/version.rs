@@ -1,0 +1,82 @@
+//! How Slurm's releases differ in behaviour. Their layouts differ too; those are in slurm-headers/.
+
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlurmVersion(pub u8, pub u8, pub u8);
+
+impl SlurmVersion {
+    /// From `SLURM_VERSION_NUMBER`, which is also what a plugin exports as `plugin_version`.
+    pub const fn from_number(number: u32) -> Self {
+        let [_, major, minor, micro] = number.to_be_bytes();
+        Self(major, minor, micro)
+    }
+
+    fn is_at_least(self, major: u8, minor: u8) -> bool {
+        self >= Self(major, minor, 0)
+    }
+
+    pub fn default_select_type(self) -> &'static str {
+        if self.is_at_least(23, 11) {
+            "select/cons_tres"
+        } else {
+            "select/linear"
+        }
+    }
+
+    /// What precedes a GRES in a TRES list.
+    pub fn gres_prefix(self) -> &'static str {
+        if self.is_at_least(23, 11) {
+            "gres/"
+        } else {
+            "gres:"
+        }
+    }
+
+    /// Before, the controller frees only the part of a shared GRES that was asked for each node.
+    pub fn counts_shares_per_task(self) -> bool {
+        self.is_at_least(23, 11)
+    }
+
+    /// Before, a task with any binding skips the hook of every GRES but `gpu` and `nic`.
+    pub fn binds_any_gres(self) -> bool {
+        self.is_at_least(23, 11)
+    }
+
+    /// Whether the end of one share marks its whole card as free (SchedMD bug 19110).
+    pub fn frees_shared_cards(self) -> bool {
+        self < Self(23, 11, 5)
+    }
+
+    /// Whether a GPU's cores must be whole sockets. Before, Slurm obeys any range within the
+    /// node's cores, and ignores one that goes past them.
+    pub fn needs_whole_sockets(self) -> bool {
+        self.is_at_least(24, 11)
+    }
+
+    /// Whether those sockets must be a single one, or all.
+    pub fn needs_one_socket_or_all(self) -> bool {
+        self.is_at_least(25, 11)
+    }
+
+    /// Whether all of a GRES's `Flags` must agree from line to line, and not only the vendors'.
+    pub fn compares_all_flags(self) -> bool {
+        self.is_at_least(23, 2)
+    }
+
+    /// Whether `Flags` that name no vendor, such as `explicit`, turn every vendor's variables off.
+    pub fn any_flag_drops_vendors(self) -> bool {
+        self.is_at_least(23, 2) && !self.is_at_least(26, 5)
+    }
+
+    /// Whether gres.conf has `Flags=env_uuid`. Before, a GPU with a UUID is always named by it.
+    pub fn has_uuid_flag(self) -> bool {
+        self.is_at_least(26, 5)
+    }
+}
+
+impl fmt::Display for SlurmVersion {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}.{:02}.{}", self.0, self.1, self.2)
+    }
+}

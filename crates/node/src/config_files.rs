@@ -1,0 +1,69 @@
+//! Finds and reads Slurm's config files.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use gpu_mem_model::config::file::{ConfigFile, MOST_BYTES};
+use gpu_mem_model::config::nodes::nodes_on_host;
+
+/// `SLURM_CONF`, the usual places, or what the controller has sent to a configless node.
+pub fn slurm_conf_path() -> PathBuf {
+    let folders = [
+        "/etc/slurm",
+        "/etc/slurm-llnl",
+        "/usr/local/etc",
+        "/run/slurm/conf",
+    ];
+    let usual = folders.map(|folder| Path::new(folder).join("slurm.conf"));
+    let found = usual.iter().find(|path| path.exists()).unwrap_or(&usual[0]);
+    env::var_os("SLURM_CONF").map_or(found.clone(), PathBuf::from)
+}
+
+/// A file's text, or why it cannot be had. A pipe or a device could keep us waiting for ever.
+pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+    let found = fs::metadata(path).map_err(|error| error.to_string())?;
+    if !found.is_file() || found.len() > MOST_BYTES as u64 {
+        return Err(format!(
+            "it is not a text file of at most {} MiB",
+            MOST_BYTES >> 20
+        ));
+    }
+    let bytes = fs::read(path).map_err(|error| error.to_string())?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn read_slurm_conf() -> ConfigFile {
+    ConfigFile::read(&slurm_conf_path(), "", &read_text)
+}
+
+/// Another of Slurm's files, which need not exist.
+pub fn read_beside(slurm_conf: &ConfigFile, name: &str) -> ConfigFile {
+    let path = slurm_conf.path.with_file_name(name);
+    if !path.exists() {
+        return ConfigFile::empty(&path);
+    }
+    ConfigFile::read(
+        &path,
+        slurm_conf.value("ClusterName").unwrap_or_default(),
+        &read_text,
+    )
+}
+
+fn short_host_name() -> String {
+    let name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+    name.trim().split('.').next().unwrap_or_default().to_owned()
+}
+
+/// The nodes that run on this host: `SLURMD_NODENAME`, or as slurmd finds its own name.
+pub fn own_nodes(slurm_conf: &ConfigFile) -> Vec<String> {
+    match env::var("SLURMD_NODENAME") {
+        Ok(name) => vec![name],
+        Err(_) => nodes_on_host(slurm_conf, &short_host_name()),
+    }
+}
+
+/// The first of those. A dynamic node is in no file, and goes by its host's name.
+pub fn own_node() -> String {
+    let first = own_nodes(&read_slurm_conf()).into_iter().next();
+    first.unwrap_or_else(short_host_name)
+}

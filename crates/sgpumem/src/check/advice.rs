@@ -1,0 +1,44 @@
+//! Settings under which shares run, and do less good than they could.
+
+use gpu_mem_model::config::file::{ConfigFile, Line};
+use gpu_mem_model::{Change, Error, error};
+
+pub fn no_default_memory(slurm_conf: &ConfigFile) -> Option<Error> {
+    let parameters = slurm_conf.value("SelectTypeParameters");
+    let counts_memory = parameters.is_none_or(|list| list.to_lowercase().contains("memory"));
+    let has_default = |line: &Line| {
+        line.get("DefMemPerCPU")
+            .or(line.get("DefMemPerNode"))
+            .is_some()
+    };
+    if !counts_memory || slurm_conf.lines.iter().any(has_default) {
+        return None;
+    }
+    let warning = error!(
+        ClusterSetting,
+        "a job with no --mem takes all of its node's host memory, so no other can share its GPU",
+        "write a default, such as DefMemPerCPU=2048",
+        Change::SetKey("DefMemPerCPU", "2048".to_owned())
+    );
+    Some(warning.at(&slurm_conf.place_of("SelectTypeParameters")))
+}
+
+pub fn unconstrained_devices(slurm_conf: &ConfigFile, cgroup_conf: &ConfigFile) -> Option<Error> {
+    let is_on = |yes| cgroup_conf.lists("ConstrainDevices", yes);
+    let place = if !["yes", "true", "1", "up"].into_iter().any(is_on) {
+        cgroup_conf.place_of("ConstrainDevices")
+    } else if !slurm_conf
+        .value("TaskPlugin")
+        .is_some_and(|plugins| plugins.contains("cgroup"))
+    {
+        slurm_conf.place_of("TaskPlugin")
+    } else {
+        return None;
+    };
+    let warning = error!(
+        ClusterSetting,
+        "without ConstrainDevices any job can open any GPU",
+        "write ConstrainDevices=yes in cgroup.conf, and add task/cgroup to TaskPlugin in slurm.conf"
+    );
+    Some(warning.at(&place))
+}

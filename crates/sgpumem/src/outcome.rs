@@ -1,0 +1,3 @@
+//! What a subcommand returns. `main` prints the error.
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;

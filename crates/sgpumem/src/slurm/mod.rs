@@ -1,0 +1,4 @@
+//! Loads Slurm's own library, which is all the `unsafe` that this program has.
+#![allow(unsafe_code)]
+
+pub mod controller;

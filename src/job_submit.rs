@@ -1,0 +1,197 @@
+//! `job_submit_gpu_mem.so`: decides on each request in the controller. As it is loaded, the Slurm
+//! layer also declares `gpu_mem` shared; see `slurm/compat/`.
+
+use std::cell::OnceCell;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use gpu_mem_model::placement::cluster::{Cluster, Node, NodeFault};
+use gpu_mem_model::placement::node_gres::{CardSize, type_under_untyped_count};
+use gpu_mem_model::request::{RawRequest, Stage, decide};
+use gpu_mem_model::{Result, quoted};
+
+use crate::slurm::compat;
+use crate::slurm::conf::SLURM_VERSION;
+use crate::slurm::hooks::job_submit::{Controller, JobSubmitPlugin};
+use crate::slurm::job_desc::JobDesc;
+use crate::slurm::node_table::{self, GresState};
+use crate::slurm::partitions::Partition;
+
+pub struct JobSubmit;
+
+impl JobSubmitPlugin for JobSubmit {
+    fn submit(job: &mut JobDesc, controller: Controller) -> Result<Option<String>> {
+        let names = job.partitions.clone();
+        let find = |name| controller.partitions.find(name);
+        let cluster = LockedCluster {
+            controller,
+            partition_names: names.as_deref(),
+            partitions: match &names {
+                Some(names) => names.split(',').map(Some).map(find).collect(),
+                None => find(None).map(|default| vec![default]),
+            },
+        };
+        decide_and_apply(
+            job,
+            Stage::Submission {
+                is_batch: job.is_batch,
+            },
+            &cluster,
+        )
+    }
+
+    fn update(
+        update: &mut JobDesc,
+        is_running_share: bool,
+        controller: Controller,
+    ) -> Result<Option<String>> {
+        let stage = Stage::Update {
+            resizes_running_share: is_running_share && update.sets_node_count,
+            sets_excluded_nodes: update.has_excluded_nodes(),
+        };
+        let cluster = LockedCluster {
+            controller,
+            partition_names: None,
+            partitions: None,
+        };
+        decide_and_apply(update, stage, &cluster)
+    }
+}
+
+fn decide_and_apply(
+    job: &mut JobDesc,
+    stage: Stage,
+    cluster: &LockedCluster,
+) -> Result<Option<String>> {
+    let request = RawRequest {
+        stage,
+        lists: &job.lists(),
+        tres_bind: &job.tres_bind,
+        wants_whole_nodes: job.wants_whole_nodes,
+        // Only a command holds these as options of their own.
+        has_gpu_bind: false,
+        whole_gpu_option: None,
+    };
+    let decision = decide(&request, cluster, SLURM_VERSION)?;
+    job.set_lists(&decision.lists);
+    job.exclude(&decision.excluded_nodes);
+    if decision.keeps_from_stepmgr {
+        job.keep_from_stepmgr();
+    }
+    Ok(decision.notice)
+}
+
+struct LockedCluster<'a> {
+    controller: Controller<'a>,
+    /// `None` for the default partition.
+    partition_names: Option<&'a str>,
+    /// `None` if any is unknown, for which Slurm has its own message. Every node is then in reach.
+    partitions: Option<Vec<Partition<'a>>>,
+}
+
+impl Cluster for LockedCluster<'_> {
+    fn nodes(&self) -> Result<impl Iterator<Item = impl Node>> {
+        Ok(self.controller.nodes.nodes().map(|node| {
+            let has_it = |partition: &Partition| partition.has_node(node.index);
+            LockedNode {
+                node,
+                is_in_reach: self
+                    .partitions
+                    .as_ref()
+                    .is_none_or(|all| all.iter().any(has_it)),
+                gpu_mem: OnceCell::new(),
+            }
+        }))
+    }
+
+    fn check_setup(&self) -> Result {
+        self.controller.conf.settings().check()?;
+        compat::check_controller()
+    }
+
+    fn reach(&self) -> String {
+        match (&self.partitions, self.partition_names) {
+            (None, _) => "in the cluster".to_owned(),
+            (Some(_), Some(names)) => format!("in partition {}", quoted(names)),
+            (Some(_), None) => "in the default partition".to_owned(),
+        }
+    }
+
+    fn gives_only_whole_nodes(&self) -> bool {
+        let partitions = self.partitions.as_ref();
+        partitions.is_some_and(|all| all.iter().all(|partition| partition.gives_whole_nodes))
+    }
+
+    /// Cached for a second: this scans every node, and runs for each submission.
+    fn faulty_nodes(&self) -> Vec<String> {
+        static CACHE: Mutex<Option<(Instant, Vec<String>)>> = Mutex::new(None);
+        let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+        cache.take_if(|(made, _)| made.elapsed() > Duration::from_secs(1));
+        let (_, names) = cache.get_or_insert_with(|| {
+            let nodes = self.controller.nodes.gpu_mem_nodes();
+            let faulty = nodes.filter(|&(node, gpu_mem)| fault_of(node, gpu_mem).is_some());
+            (
+                Instant::now(),
+                faulty.map(|(node, _)| node.name().to_owned()).collect(),
+            )
+        });
+        names.clone()
+    }
+
+    fn can_free_jobs_unseen(&self) -> bool {
+        self.controller.conf.has_controller_prolog()
+    }
+}
+
+struct LockedNode<'a> {
+    node: node_table::Node<'a>,
+    is_in_reach: bool,
+    /// Looked up only for a node that gets that far.
+    gpu_mem: OnceCell<Option<GresState<'a>>>,
+}
+
+impl<'a> LockedNode<'a> {
+    fn gpu_mem(&self) -> Option<GresState<'a>> {
+        *self.gpu_mem.get_or_init(|| self.node.gpu_mem())
+    }
+}
+
+impl<'a> Node for LockedNode<'a> {
+    fn name(&self) -> &str {
+        self.node.name()
+    }
+
+    fn gres(&self) -> &str {
+        self.node.gres()
+    }
+
+    fn is_in_reach(&self) -> bool {
+        self.is_in_reach
+    }
+
+    fn registered_cards(&self) -> Option<Vec<CardSize<'_>>> {
+        let gpu_mem = self.gpu_mem()?;
+        let pools = gpu_mem.pools();
+        if pools.is_empty() || pools.contains(&0) {
+            return None;
+        }
+        let only_type = type_under_untyped_count(self.gres());
+        let card = |(&mib, gpu_type): (&u64, Option<&'a str>)| CardSize {
+            gpu_type: gpu_type.or(only_type),
+            mib,
+        };
+        Some(pools.iter().zip(gpu_mem.types()).map(card).collect())
+    }
+
+    fn fault(&self) -> Option<NodeFault> {
+        fault_of(self.node, self.gpu_mem()?)
+    }
+}
+
+fn fault_of(node: node_table::Node, gpu_mem: GresState) -> Option<NodeFault> {
+    // Our plugin gives every card cores that the controller takes. The pools that Slurm makes up have none.
+    if gpu_mem.registered_count().is_some_and(|count| count > 0) && !gpu_mem.any_card_has_cores() {
+        return Some(NodeFault::BareCount);
+    }
+    (gpu_mem.pools().is_empty() && node.takes_jobs()).then_some(NodeFault::CardsNotReported)
+}

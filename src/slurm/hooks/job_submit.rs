@@ -1,0 +1,126 @@
+//! The hooks of a job_submit plugin. slurmctld calls them, as SlurmUser.
+
+use std::ffi::{c_char, c_int};
+use std::ptr;
+
+use gpu_mem_model::Result;
+
+use crate::slurm::compat;
+use crate::slurm::conf::Conf;
+use crate::slurm::job_desc::JobDesc;
+use crate::slurm::memory::TextField;
+use crate::slurm::node_table::NodeTable;
+use crate::slurm::panic_boundary::catch_panics;
+use crate::slurm::partitions::PartitionTable;
+use crate::slurm::sys::{self, ERROR, SUCCESS};
+
+/// What the controller holds locked while it calls a hook.
+#[derive(Clone, Copy)]
+pub struct Controller<'a> {
+    pub conf: Conf<'a>,
+    pub nodes: NodeTable<'a>,
+    pub partitions: PartitionTable<'a>,
+}
+
+/// `Ok` may hold a notice for the user.
+pub trait JobSubmitPlugin {
+    fn submit(job: &mut JobDesc, controller: Controller) -> Result<Option<String>>;
+
+    /// `update` has only the values that change. `is_running_share` is found out only on the
+    /// releases that cannot resize one safely.
+    fn update(
+        update: &mut JobDesc,
+        is_running_share: bool,
+        controller: Controller,
+    ) -> Result<Option<String>>;
+}
+
+/// After the controller has set up GRES, and before it builds its nodes. It always succeeds, as an
+/// error would stop the controller.
+pub unsafe fn init() -> c_int {
+    // SAFETY: this is slurmctld, which loads plugins while nothing changes its config.
+    catch_panics("init", (), || unsafe {
+        compat::prepare_controller(Conf::stable())
+    });
+    SUCCESS
+}
+
+/// For each new job, under the config, job, node and partition locks.
+pub unsafe fn submit<P: JobSubmitPlugin>(
+    job: *mut sys::job_desc_msg_t,
+    _user: u32,
+    message: *mut *mut c_char,
+) -> c_int {
+    // SAFETY: the message is one that Slurm unpacked, and the locks are as above.
+    catch_panics("job_submit", ERROR, || unsafe {
+        answer(
+            P::submit(&mut JobDesc::new(&mut *job), locked_controller()),
+            message,
+        )
+    })
+}
+
+/// For `scontrol update`, under the same locks.
+pub unsafe fn modify<P: JobSubmitPlugin>(
+    update: *mut sys::job_desc_msg_t,
+    job: *mut sys::job_record_t,
+    _user: u32,
+    message: *mut *mut c_char,
+) -> c_int {
+    // SAFETY: as in `submit`; the job lock covers the job's record.
+    catch_panics("job_modify", ERROR, || unsafe {
+        let is_running_share = compat::is_running_share(job);
+        answer(
+            P::update(
+                &mut JobDesc::new(&mut *update),
+                is_running_share,
+                locked_controller(),
+            ),
+            message,
+        )
+    })
+}
+
+/// The same on 22.05, which passes no message back to the user.
+pub unsafe fn modify_without_message<P: JobSubmitPlugin>(
+    update: *mut sys::job_desc_msg_t,
+    job: *mut sys::job_record_t,
+    user: u32,
+) -> c_int {
+    // SAFETY: Slurm's arguments, passed on.
+    unsafe { modify::<P>(update, job, user, ptr::null_mut()) }
+}
+
+/// # Safety
+/// slurmctld holds its config, node and partition locks for `'a`.
+unsafe fn locked_controller<'a>() -> Controller<'a> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        Controller {
+            conf: Conf::stable(),
+            nodes: NodeTable::locked(),
+            partitions: PartitionTable::locked(),
+        }
+    }
+}
+
+/// Passes a notice or a refusal to the user, after any message of another plugin.
+///
+/// # Safety
+/// `message` is null or the hook's message argument.
+unsafe fn answer(verdict: Result<Option<String>>, message: *mut *mut c_char) -> c_int {
+    let (code, said) = match verdict {
+        Ok(notice) => (SUCCESS, notice),
+        Err(error) => {
+            log::info!("refused a request: {error}");
+            (sys::ESLURM_INVALID_GRES as c_int, Some(error.to_string()))
+        }
+    };
+    // SAFETY: the caller's promise; the message is null or a string that Slurm will free.
+    unsafe {
+        if let (Some(said), Some(message)) = (said, message.as_mut()) {
+            TextField::new(message).append("\n", &format!("gpu_mem: {said}"));
+        }
+    }
+    code
+}
