@@ -99,3 +99,5 @@ lint: $(PYTHON_ENV)/ready lint-kit
 	git grep -lE '^#!/bin/(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	$(PYTHON_ENV)/bin/ruff check --no-cache .
 	$(PYTHON_ENV)/bin/ruff format --no-cache --check .
+	cargo test --locked --package structure-check
+	cargo run --locked --package structure-check

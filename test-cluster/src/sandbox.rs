@@ -12,16 +12,17 @@ pub const PATH: &str =
     "/run/cluster/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Sandbox {
-    holder: Child,
+    /// sandbox.sh, which ends every process inside when its standard input closes.
+    keeper: Child,
+    /// The process whose namespaces commands enter.
     pid: String,
 }
 
 impl Sandbox {
     pub fn new(with_cgroups: bool) -> Self {
-        // SAFETY: geteuid has no preconditions.
-        let user = unsafe { libc::geteuid() };
-        assert!(user == 0, "the test cluster needs root: use `make test`");
-        let mut holder = Command::new("unshare")
+        let is_root = uzers::get_effective_uid() == 0;
+        assert!(is_root, "the test cluster needs root: use `make test`");
+        let mut keeper = Command::new("unshare")
             .args([
                 "--mount",
                 "bash",
@@ -38,7 +39,7 @@ impl Sandbox {
             .spawn()
             .expect("cannot run unshare, from util-linux");
         let mut pid = String::new();
-        BufReader::new(holder.stdout.as_mut().unwrap())
+        BufReader::new(keeper.stdout.as_mut().unwrap())
             .read_line(&mut pid)
             .unwrap();
         assert!(
@@ -46,7 +47,7 @@ impl Sandbox {
             "cannot make namespaces; for a container, see docker/run-sandboxed"
         );
         Self {
-            holder,
+            keeper,
             pid: pid.trim().to_owned(),
         }
     }
@@ -69,6 +70,7 @@ impl Sandbox {
         format!("/proc/{}/root{path}", self.pid).into()
     }
 
+    /// Writes a file inside, and makes its folder.
     pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
         let path = self.outside(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -78,7 +80,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // `wait` closes its input first.
-        let _ = self.holder.wait();
+        // `wait` first closes the keeper's standard input, which tells it to clean up.
+        let _ = self.keeper.wait();
     }
 }
