@@ -50,6 +50,8 @@ pub enum Change {
     /// Removes an item from a key's list, on the line at the error's place.
     RemoveItem(&'static str, &'static str),
     RemoveLine,
+    /// Removes `Flags` from all the node's `gpu` lines, as each would inherit it from another.
+    RemoveGpuFlags,
     /// Gives the node these `gpu_mem` counts, by type, in slurm.conf and gres.conf.
     SetCounts(Vec<(Option<String>, u64)>),
     /// Writes the node's `gpu` and `gpu_mem` lines anew, for the cards that it has.

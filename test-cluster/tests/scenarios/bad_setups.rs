@@ -120,9 +120,10 @@ fn a_missing_device() {
 fn two_files_with_one_number() {
     let setup = Setup::one_node(
         "gpu:2,gpu_mem:2000",
-        "Name=gpu File=/dev/nvidia0\nName=gpu File=/dev/card0",
+        "Name=gpu File=/dev/nvidia1\nName=gpu File=/dev/card0",
     );
-    refused(setup.device("/dev/card0 c 226 0"), &["would both be GPU 0"]);
+    // The second has its position for a number.
+    refused(setup.device("/dev/card0 c 226 0"), &["would both be GPU 1"]);
 }
 
 #[test]

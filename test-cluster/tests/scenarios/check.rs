@@ -6,12 +6,12 @@ use test_cluster::{Cluster, Hosts, ROOT, Ran, Setup, eventually, slurm_is_at_lea
 
 const TWO_GPUS: &str = "Name=gpu File=/dev/nvidia[0-1]";
 
-fn check(cluster: &Cluster) -> Ran {
+pub fn check(cluster: &Cluster) -> Ran {
     cluster.admin("SLURMD_NODENAME=n1 sgpumem check")
 }
 
 #[track_caller]
-fn finds(cluster: &Cluster, words: &[&str]) {
+pub fn finds(cluster: &Cluster, words: &[&str]) {
     let ran = check(cluster);
     assert!(
         !ran.success && words.iter().all(|word| ran.stdout.contains(word)),
@@ -22,7 +22,7 @@ fn finds(cluster: &Cluster, words: &[&str]) {
 }
 
 #[track_caller]
-fn finds_nothing(cluster: &Cluster) {
+pub fn finds_nothing(cluster: &Cluster) {
     let said = check(cluster).ok();
     assert!(
         !said.contains("warning") && said.ends_with("No fault found in n1."),
@@ -38,22 +38,36 @@ fn sound() -> Setup {
     Setup::equal(1, 2, 1000)
 }
 
+/// Starts the daemons. Returns how one of them ended, or else the state in which the node registered.
+pub fn try_to_start(cluster: &Cluster) -> String {
+    cluster.spawn("slurmctld", "slurmctld -D");
+    // A slurmd that finds no controller waits for seconds before it tries again.
+    let ended = |name| cluster.ended(name).map(|status| status.to_string());
+    let listens = || !cluster.admin("ss -Htl sport = 6817").stdout.is_empty();
+    let early_end = eventually("the controller listens or ends", || {
+        match ended("slurmctld") {
+            None if !listens() => None,
+            end => Some(end),
+        }
+    });
+    if let Some(end) = early_end {
+        return end;
+    }
+    cluster.spawn_node("n1");
+    let state = "ss -Htl sport = 6817 | grep -q . && scontrol -o show node n1 | grep -v SlurmdStartTime=None | grep -o ' State=[^ ]*'";
+    eventually("a daemon ends or the node registers", || {
+        let end = ended("n1").or_else(|| ended("slurmctld"));
+        end.or_else(|| Some(cluster.admin(state).stdout).filter(|state| !state.is_empty()))
+    })
+}
+
 /// `check` names it with every daemon down, and the node really does not come into service.
 #[track_caller]
-fn broken(cases: Vec<(Setup, &[&str])>) {
+pub fn broken(cases: Vec<(Setup, &[&str])>) {
     for (setup, words) in cases {
         let cluster = setup.prepare();
         finds(&cluster, words);
-        cluster.spawn("slurmctld", "slurmctld -D");
-        cluster.spawn_node("n1");
-        let state = "ss -Htl sport = 6817 | grep -q . && scontrol -o show node n1 | grep -v SlurmdStartTime=None | grep -o ' State=[^ ]*'";
-        let outcome = eventually("a daemon ends or the node registers", || {
-            let ended = cluster
-                .ended("n1")
-                .or_else(|| cluster.ended("slurmctld"))
-                .map(|status| status.to_string());
-            ended.or_else(|| Some(cluster.admin(state).stdout).filter(|state| !state.is_empty()))
-        });
+        let outcome = try_to_start(&cluster);
         assert!(
             outcome == "exit status: 1" || outcome.contains("INVALID_REG"),
             "{words:?}: {outcome}"

@@ -342,7 +342,7 @@ fn compute_instances_of_one_slice_divide_its_memory() {
     )]);
     detected("gpu:2,gpu_mem:19712", gpus)
         .prepare()
-        .node_refuses("n1", &["Write gpu_mem:9856"]);
+        .node_refuses("n1", &["write gpu_mem:9856"]);
 }
 
 #[test]
@@ -410,22 +410,22 @@ fn a_sick_driver_or_changed_hardware_is_named() {
             listed(equal_cards(1, 1000)),
             "/dev/nvidia1, which is no whole GPU; the driver has 1 x nvidia_l4",
         ),
-        (found(equal_cards(1, 1000)), "If a card is lost"),
+        (found(equal_cards(1, 1000)), "if a card is lost"),
         (
             listed(second("exclusive", json!(true))),
             "nvidia-smi -i 1 -c DEFAULT",
         ),
         (
             listed(equal_cards(2, 999)),
-            "Write gpu_mem:1998 in slurm.conf",
+            "write gpu_mem:1998 in slurm.conf",
         ),
         (
             detected("gpu:2,gpu_mem:80G", equal_cards(2, 40960)),
-            "Write gpu_mem:81920 in slurm.conf",
+            "write gpu_mem:81920 in slurm.conf",
         ),
         (
             detected("gpu:1g.5gb:8", two_sliced(3, "2g.10gb", 9856)),
-            "the driver has 6 x 2g.10gb. If a card is lost or the MIG layout",
+            "the driver has 6 x 2g.10gb; if a card is lost or the MIG layout",
         ),
         (
             listed(two_sliced(2, "3g.20gb", 19968)),

@@ -160,7 +160,8 @@ fn an_untyped_count_serves_requests_for_the_cards_type() {
         .start();
     let typed = [(); 2].map(|()| cluster.submit("--gres=gpu:a100:1,gpu_mem:1500"));
     assert_eq!(cards(&typed), ["0", "1"]);
-    let script = "srun echo inherited; srun --gres=gpu_mem:t4:100 echo typed";
+    // On a busy machine the second step must wait for the first to be freed, and would say so.
+    let script = "srun echo inherited; srun --quiet --gres=gpu_mem:t4:100 echo typed";
     let job = cluster.submit_script("--gres=gpu_mem:t4:100", script);
     assert_eq!(
         (job.runs().field("%N"), job.output()),

@@ -213,6 +213,12 @@ impl Editor {
                         .set(key, Some(kept.as_str()).filter(|kept| !kept.is_empty()));
                 }
                 (Change::RemoveLine, Some(line)) => self.line(line).pairs.clear(),
+                (Change::RemoveGpuFlags, _) => {
+                    let lines = index.gres_lines_of(node?).into_iter();
+                    for line in lines.filter(|line| is_for(line, GPU)) {
+                        self.line(line).set("Flags", None);
+                    }
+                }
                 (Change::SetCounts(counts), _) => self.set_counts(index, node?, counts),
                 (Change::DescribeCards, _) => self.describe_cards(index, node?, host)?,
                 (_, None) => return None,

@@ -122,7 +122,7 @@ impl Inventory {
         let summary = self.summary();
         error!(
             OtherHardware,
-            "{what}, and the driver has {summary}",
+            "{what}; the driver has {summary}",
             "if a card is lost or the MIG layout has changed, restore it, or write the lines that `sgpumem config` prints"
         )
         .mended_by(Change::DescribeCards)

@@ -340,7 +340,7 @@ fn check_jobs_are_told(site: &Site, table: &CardTable, inventory: &Inventory) ->
             NodeLines,
             "the gpu lines' Flags= leave CUDA_VISIBLE_DEVICES unset, so without ConstrainDevices every share would run on the first card",
             "remove Flags= from them, or add nvidia_gpu_env",
-            Change::RemoveKey("Flags".to_owned())
+            Change::RemoveGpuFlags
         );
     }
     Ok(())

@@ -48,7 +48,7 @@ impl Rejected {
             let mib = wanted.mib;
             return error!(
                 NeverFits,
-                "{mib} MiB is more than any one GPU{of_type} {reach} holds, and the largest has {largest} MiB",
+                "{mib} MiB is more than any one GPU{of_type} {reach} holds; the largest has {largest} MiB",
                 "ask for at most that, or for whole GPUs with --gres=gpu:N"
             );
         }
