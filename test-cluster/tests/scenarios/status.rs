@@ -308,3 +308,14 @@ fn check_does_not_rule_out_a_card_whose_type_is_not_shown() {
         .ok();
     assert!(why.contains("n1 has enough free"), "{why}");
 }
+
+#[test]
+fn includes_that_loop_are_named_before_slurms_library_crashes_on_them() {
+    let cluster = Setup::equal(1, 1, 1000)
+        .file("loop.conf", "Include loop.conf\n")
+        .line("Include loop.conf")
+        .prepare();
+    for command in ["sgpumem status", "sgpumem check --job 1"] {
+        cluster.user(command).refused("loop.conf includes itself");
+    }
+}

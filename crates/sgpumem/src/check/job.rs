@@ -11,6 +11,7 @@ use crate::status::{self, NodeReport, Report};
 use crate::{Outcome, controller};
 
 pub fn explain(id: u32) -> Outcome {
+    status::check_slurm_conf_is_readable()?;
     let snapshot = controller::snapshot(true)?;
     let Some(job) = snapshot.jobs.iter().find(|job| job.id == id) else {
         return Err(error!(
