@@ -39,7 +39,7 @@ run-demo run-bench: run-%: test-tools
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
 # so several run at once.
 run-test: test-tools
-	cargo test --locked --package gpu-mem-model --package sgpumem
+	cargo test --locked --package gpu-mem-model --package gpu-mem-vendor --package sgpumem
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
 	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
 

@@ -1,5 +1,6 @@
 //! Finds and reads Slurm's config files.
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -19,17 +20,20 @@ pub fn slurm_conf_path() -> PathBuf {
     env::var_os("SLURM_CONF").map_or(found.clone(), PathBuf::from)
 }
 
-/// A file's text, or why it cannot be had. A pipe or a device could keep us waiting for ever.
+/// A file's text up to just past the limit, or why it cannot be had.
 pub(crate) fn read_text(path: &Path) -> Result<String, String> {
-    let found = fs::metadata(path).map_err(|error| error.to_string())?;
-    if !found.is_file() || found.len() > MOST_BYTES as u64 {
-        return Err(format!(
-            "it is not a text file of at most {} MiB",
-            MOST_BYTES >> 20
-        ));
-    }
-    let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    let read = || {
+        // A pipe or a device could keep us waiting for ever.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        let mut bytes = Vec::new();
+        fs::File::open(path)?
+            .take(MOST_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    read().map_err(|error| error.to_string())
 }
 
 pub fn read_slurm_conf() -> ConfigFile {
@@ -64,6 +68,10 @@ pub fn own_nodes(slurm_conf: &ConfigFile) -> Vec<String> {
 
 /// The first of those. A dynamic node is in no file, and goes by its host's name.
 pub fn own_node() -> String {
-    let first = own_nodes(&read_slurm_conf()).into_iter().next();
+    first_own_node(&read_slurm_conf())
+}
+
+pub fn first_own_node(slurm_conf: &ConfigFile) -> String {
+    let first = own_nodes(slurm_conf).into_iter().next();
     first.unwrap_or_else(short_host_name)
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use gpu_mem_model::config::file::MOST_BYTES;
 use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::{Result, refuse};
 
@@ -25,6 +26,14 @@ pub fn read(slurm_conf: &Path) -> Result<GpuMemConf> {
         return Ok(GpuMemConf::default());
     }
     match read_text(&path) {
+        Ok(text) if text.len() > MOST_BYTES => {
+            let (path, mib) = (path.display(), MOST_BYTES >> 20);
+            refuse!(
+                TooLarge,
+                "{path} has more than {mib} MiB",
+                "keep only its settings"
+            )
+        }
         Ok(text) => GpuMemConf::parse(&path, &text),
         Err(why) => {
             let path = path.display();

@@ -11,7 +11,7 @@ use gpu_mem_model::config::syntax;
 use gpu_mem_model::node::config::Site;
 use gpu_mem_model::node::cores::Topology;
 use gpu_mem_model::size::parse_mib;
-use gpu_mem_node::config_files::{own_node, slurm_conf_path};
+use gpu_mem_node::config_files::{first_own_node, read_slurm_conf};
 use gpu_mem_node::programs::run;
 use gpu_mem_node::settings;
 
@@ -92,10 +92,12 @@ fn say_what_slurmd_would_refuse(slurm_conf: &str, gres_conf: &str, host: &ThisHo
 }
 
 pub fn main(options: Options) -> Outcome {
-    let node = options.node.unwrap_or_else(own_node);
+    let present = read_slurm_conf();
+    present.check_size()?;
+    let node = options.node.unwrap_or_else(|| first_own_node(&present));
     let site = Site {
         slurm: assumed_slurm_version(),
-        conf: settings::read(&slurm_conf_path())?,
+        conf: settings::read(&present.path)?,
         constrains_devices: false,
     };
     let host = ThisHost::new(site, std::slice::from_ref(&node), GpuPlugin::Slurms);

@@ -75,7 +75,7 @@ fn multiple_sharing_gres_per_job() {
             ],
         );
     } else {
-        // Slurm itself does not know the word.
+        test_cluster::skipped("our own refusal, as Slurm does not know the word before 23.11");
         setup
             .prepare()
             .node_refuses("n1", &["MULTIPLE_SHARING_GRES_PJ"]);

@@ -428,7 +428,9 @@ fn first_setup() {
         &cluster,
         &["slurmctld runs an older config", "restart slurmctld"],
     );
-    if !slurm_is_at_least("23.11") {
+    if slurm_is_at_least("23.11") {
+        test_cluster::skipped("the reconfigure that is not enough, as from 23.11 it is a restart");
+    } else {
         cluster.admin("scontrol reconfigure");
         cluster.wait_for(&format!(
             "grep 'GresPlugins changed from (null) to gpu ignored' {ROOT}/log/slurmctld"

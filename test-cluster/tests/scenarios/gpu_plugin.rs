@@ -186,6 +186,7 @@ fn shard_and_mps_on_top() {
 #[test]
 fn slurms_own_detection() {
     if !test_cluster::slurm_is_at_least("24.11") {
+        test_cluster::skipped("detection itself, as Slurm has no AutoDetect=nvidia before 24.11");
         let setup = Setup::one_node("gpu:2", "AutoDetect=rsmi\nName=gpu File=/dev/nvidia[0-1]")
             .stock("gpu");
         return both_agree(setup, &["--gres=gpu:2"], |_| String::new());

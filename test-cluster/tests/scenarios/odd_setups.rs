@@ -185,7 +185,7 @@ fn huge_and_endless_configs_are_read_or_refused_under_a_cap() {
             "for i in {1..12}; do printf \"Include $((i + 1))\\n%.0s\" {1..10} >$i; done; touch 13; echo Include 1 >gres.conf",
             "includes files more than 20000 times",
         ),
-        ("truncate -s 65M gres.conf", "at most 64 MiB"),
+        ("truncate -s 65M gres.conf", "more than 64 MiB"),
         (
             "yes Name=a | head -c 60M >gres.conf",
             "more than 2000000 keys",

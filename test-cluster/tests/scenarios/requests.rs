@@ -137,13 +137,15 @@ fn scontrol_update_takes_the_same_requests() {
             ("gpu_mem:25G", "the largest has 24576"),
             ("gpu_mem:20", "did you mean 20G?"),
         ] {
+            let logged = || cluster.log("slurmctld").matches(words).count();
+            let before = logged();
             // 22.05 has no way to pass a message back from an update.
             update(bad).refused(if slurm_is_at_least("23.02") {
                 words
             } else {
                 "Invalid generic resource"
             });
-            assert!(cluster.log("slurmctld").contains(words));
+            assert_eq!(logged(), before + 1);
         }
         update(gres).ok();
         cluster.user(&format!("scontrol release {}", job.id)).ok();

@@ -49,7 +49,7 @@ pub struct Examination {
     pub findings: Vec<(Finding, Option<IndexedNode>)>,
     /// One line serves many nodes.
     seen: HashSet<Finding>,
-    /// The nodes that were examined, each with its `Gres=` value's line.
+    /// The nodes that were examined.
     pub nodes: Vec<IndexedNode>,
     /// What slurmd would load on each sound node of this host.
     pub resolved: Vec<(String, Resolved)>,
@@ -63,8 +63,13 @@ impl Examination {
         }
     }
 
+    pub fn faults(&self) -> impl Iterator<Item = (&Error, Option<&IndexedNode>)> {
+        let faults = self.findings.iter().filter(|(finding, _)| finding.is_fault);
+        faults.map(|(finding, node)| (&finding.error, node.as_ref()))
+    }
+
     pub fn has_faults(&self) -> bool {
-        self.findings.iter().any(|(finding, _)| finding.is_fault)
+        self.faults().next().is_some()
     }
 }
 

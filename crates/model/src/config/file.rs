@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::syntax;
-use crate::{Error, Place, Result, error, refuse};
+use crate::{Error, Kind, Place, Result, error, refuse};
 
 /// The limits are for a file together with its includes, each counted as often as it is included.
 pub const MOST_BYTES: usize = 64 << 20;
@@ -105,7 +105,7 @@ pub struct ConfigFile {
     pub errors: Vec<Error>,
 }
 
-/// Gives a file's text, or why it cannot be read. It need not read past [`MOST_BYTES`].
+/// Gives a file's text, or why it cannot be read. It may stop once it is past [`MOST_BYTES`].
 pub type ReadFile<'a> = &'a dyn Fn(&Path) -> std::result::Result<String, String>;
 
 struct Reader<'a> {
@@ -155,7 +155,7 @@ impl Reader<'_> {
         self.includes += 1;
         if self.open_files.contains(&file) {
             refuse!(
-                Syntax,
+                TooLarge,
                 "{shown} includes itself",
                 "remove this Include line"
             );
@@ -251,6 +251,15 @@ impl ConfigFile {
             reader.config.errors.push(error.at(&reader.config.whole()));
         }
         reader.config
+    }
+
+    /// Fails only for a config that is endless or past a limit.
+    pub fn check_size(&self) -> Result {
+        let too_large = self
+            .errors
+            .iter()
+            .find(|error| error.kind == Kind::TooLarge);
+        too_large.cloned().map_or(Ok(()), Err)
     }
 
     pub fn whole(&self) -> Place {

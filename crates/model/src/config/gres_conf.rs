@@ -113,7 +113,7 @@ pub fn check_plugin_is_loaded(line: &Line) -> Result {
     Ok(())
 }
 
-/// `lines` are the node's, in the order in which Slurm takes them.
+/// `lines` are the node's, in the order of the file.
 pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Merged> {
     let mut warnings = Vec::new();
     let detection = detection(lines, &mut warnings)?;
@@ -124,6 +124,8 @@ pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Me
         }
     }
     apply_flags(&mut records, slurm)?;
+    // Slurm parses the lines in their order, and then takes those for every node first.
+    records.sort_by_key(|record| record.line.starts_with("NodeName"));
     check_records_are_alike(&records)?;
     warnings.extend(records.iter().filter_map(|record| unoffered(record, node)));
 

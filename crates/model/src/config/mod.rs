@@ -1,11 +1,13 @@
 //! The config files: reading them as Slurm does, finding their faults, and mending them.
 
 pub mod describe;
+mod editor;
 pub mod examine;
 pub mod file;
 pub mod gpu_mem_conf;
 pub mod gres_conf;
 pub mod mend;
 pub mod nodes;
+pub mod redescribe;
 pub mod slurm_conf;
 pub mod syntax;

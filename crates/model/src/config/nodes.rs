@@ -206,11 +206,13 @@ impl<'a> NodeIndex<'a> {
         &self.lines[node.line]
     }
 
-    /// In the order in which Slurm takes them: those for every node first.
+    /// In the order of the file.
     pub fn gres_lines_of(&self, node: &IndexedNode) -> Vec<&'a Line> {
-        let positions = self.for_all_nodes.iter().chain(&node.own_gres_lines);
+        let mut positions = [&self.for_all_nodes[..], &node.own_gres_lines].concat();
+        positions.sort();
         positions
-            .map(|&position| &self.gres_conf[position])
+            .into_iter()
+            .map(|position| &self.gres_conf[position])
             .collect()
     }
 }

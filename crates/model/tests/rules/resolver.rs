@@ -326,6 +326,28 @@ fn lines_are_merged_in_slurms_order_and_to_its_count() {
 }
 
 #[test]
+fn flags_are_inherited_in_the_order_of_the_file() {
+    let [first, second] = [
+        "NodeName=n1 Name=gpu File=/dev/nvidia0 Flags=nvidia_gpu_env",
+        "Name=gpu File=/dev/nvidia1",
+    ];
+    let host = FakeHost::without_driver();
+    assert!(
+        !host
+            .resolve(TWO, &format!("{first}\n{second}"))
+            .unwrap()
+            .table
+            .unwrap()
+            .vendors
+            .amd
+    );
+    refused(
+        host.resolve(TWO, &format!("{second}\n{first}")),
+        "gres.conf:2: an earlier line for gpu has other Flags",
+    );
+}
+
+#[test]
 fn what_could_overbook_a_card_is_refused() {
     let host = FakeHost::without_driver();
     refused(

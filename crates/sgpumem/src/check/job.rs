@@ -6,12 +6,12 @@ use gpu_mem_model::report::occupancy::{CardUse, State};
 use gpu_mem_model::report::snapshot::{Job, Phase, Snapshot};
 use gpu_mem_model::request::{Request, Scope, Share};
 
-use crate::installation::run;
+use crate::outcome::Outcome;
+use crate::slurm::controller;
 use crate::status::{self, NodeReport, Report};
-use crate::{Outcome, controller};
+use gpu_mem_node::programs::run;
 
 pub fn explain(id: u32) -> Outcome {
-    status::check_slurm_conf_is_readable()?;
     let snapshot = controller::snapshot(true)?;
     let Some(job) = snapshot.jobs.iter().find(|job| job.id == id) else {
         return Err(error!(

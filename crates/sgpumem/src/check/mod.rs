@@ -13,6 +13,7 @@ use gpu_mem_model::config::examine::{self, Examination, Host};
 use gpu_mem_model::config::gres_conf::check_plugin_is_loaded;
 use gpu_mem_model::config::mend;
 use gpu_mem_model::config::nodes::{NodeIndex, SlurmFiles};
+use gpu_mem_model::config::redescribe::describe_node;
 use gpu_mem_model::config::slurm_conf::SlurmConf;
 use gpu_mem_model::node::config::Site;
 use gpu_mem_model::placement::node_gres::offers_gpu_mem;
@@ -199,7 +200,7 @@ fn report_examination(
         let own_node = node
             .as_ref()
             .filter(|node| needs_lines && host.runs(&node.name));
-        if let Some(lines) = own_node.and_then(|node| mend::describe_node(index, node, host)) {
+        if let Some(lines) = own_node.and_then(|node| describe_node(index, node, host)) {
             let (gres, gres_conf) = (lines.gres, lines.gres_conf.join("\n"));
             error.fix += &format!(
                 ". For the cards that it has:\nin slurm.conf, Gres={gres}\nin gres.conf,\n{gres_conf}"

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use gpu_mem_model::report::snapshot::Snapshot;
-use gpu_mem_node::config_files::slurm_conf_path;
+use gpu_mem_node::config_files::{read_slurm_conf, slurm_conf_path};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use crate::installation::{built_for, own_library, slurm_plugin_dir, slurm_version};
@@ -16,6 +16,8 @@ fn load() -> Outcome<Query> {
     let (Some(folder), Some(installed)) = (slurm_plugin_dir(), slurm_version()) else {
         return Err("cannot find Slurm's commands; put them in PATH".into());
     };
+    // Slurm's library has no limits: it crashes on includes that loop, and may never finish those that fan out.
+    read_slurm_conf().check_size()?;
     // Slurm then looks for a controller in DNS, and ends the process obscurely if there is none.
     if !slurm_conf_path().exists() && std::io::IsTerminal::is_terminal(&std::io::stderr()) {
         eprintln!(

@@ -9,10 +9,10 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 use std::{env, thread};
 
-use gpu_mem_model::{Result, error, hostlist};
-use gpu_mem_node::config_files::read_slurm_conf;
+use gpu_mem_model::{error, hostlist};
 
-use crate::{Outcome, controller};
+use crate::outcome::Outcome;
+use crate::slurm::controller;
 pub use cards::{NodeReport, Report, report};
 pub use table::or_unknown;
 
@@ -47,19 +47,7 @@ pub struct Options {
     watch: Option<u64>,
 }
 
-/// Call this before asking the controller. Slurm's library reads slurm.conf with no limits: it
-/// crashes on includes that loop, and may never finish those that fan out.
-pub fn check_slurm_conf_is_readable() -> Result {
-    let slurm_conf = read_slurm_conf();
-    match slurm_conf.errors.into_iter().next() {
-        // A configless host has no such file.
-        Some(error) if slurm_conf.path.is_file() => Err(error),
-        _ => Ok(()),
-    }
-}
-
 pub fn main(options: Options) -> Outcome {
-    check_slurm_conf_is_readable()?;
     let names = options.nodes.as_deref().map(hostlist::expand).transpose()?;
     let mut users: HashSet<u32> = options.user.into_iter().collect();
     if options.me {
