@@ -39,7 +39,10 @@ impl<'a> ConfigLoad<'a> {
 
     /// `None` in the controller.
     pub fn own_node(&self) -> Option<OwnNode<'a>> {
-        let slurmd = self.conf.of_slurmd().filter(|_| self.raw.in_slurmd)?;
+        if !self.raw.in_slurmd {
+            return None;
+        }
+        let slurmd = self.conf.of_slurmd()?;
         let name = self.conf.node_name()?;
         // SAFETY: slurmd has looked its node up by this name just before the hook, and keeps the record.
         unsafe {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::examine::{Examination, Host};
 use super::file::{ConfigFile, Line};
-use super::gres_conf::is_for;
+use super::gres_line::is_for;
 use super::nodes::{IndexedNode, NodeIndex, SlurmFiles};
 use super::redescribe::describe_node;
 use super::syntax::{self, items};

@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::file::Line;
-use super::gres_conf;
 use super::nodes::{IndexedNode, NodeIndex, SlurmFiles};
 use super::slurm_conf::SlurmConf;
 use super::syntax::items;
+use super::{gres_conf, gres_line};
 use crate::gres::entries;
 use crate::node::config::{Detection, NodeConfig, Site};
 use crate::node::cores::Topology;
@@ -83,7 +83,7 @@ pub fn syntax_faults(files: &SlurmFiles) -> Vec<Error> {
     for line in &files.gres.lines {
         faults.extend(at_line(
             line,
-            check_names(line).and_then(|()| gres_conf::check_keys(line)),
+            check_names(line).and_then(|()| gres_line::check_keys(line)),
         ));
     }
     faults
@@ -207,7 +207,7 @@ fn examine_cluster(
 pub fn listed_files(lines: &[&Line]) -> Vec<String> {
     lines
         .iter()
-        .flat_map(|line| gres_conf::devices(line))
+        .flat_map(|line| gres_line::devices(line))
         .flatten()
         .collect()
 }

@@ -1,129 +1,38 @@
 //! What Slurm does with a node's lines before any plugin runs: it refuses some, and merges the rest
 //! with `Gres=`. slurmd's own code does this for the plugins, and this module for `sgpumem`.
 
+use std::collections::HashMap;
+
 use super::file::Line;
+use super::gres_flags::FlagReader;
+use super::gres_line::{Record, are_valid_links, check_plugin_is_loaded};
 use super::nodes::NodeLine;
-use super::syntax::items;
-use crate::gres::{entries, entry_text, parse_count};
+use crate::gres::{entries, entry_text};
 use crate::node::cards::Vendors;
 use crate::node::config::{Count, Detection, Flags, Gpu, NodeConfig};
 use crate::placement::node_gres::offered;
 use crate::version::SlurmVersion;
-use crate::{
-    Change, Error, GPU, GPU_MEM, MOST_GPUS, OTHER_SHARED_GRES, Result, error, hostlist, quoted,
-    refuse,
-};
+use crate::{Change, Error, GPU, GPU_MEM, MOST_GPUS, Result, error, quoted, refuse};
 
-const KEYS: [&str; 13] = [
-    "AutoDetect",
-    "Count",
-    "CPUs",
-    "Cores",
-    "File",
-    "Files",
-    "Flags",
-    "Link",
-    "Links",
-    "MultipleFiles",
-    "Name",
-    "NodeName",
-    "Type",
-];
 const DETECTORS: [&str; 6] = ["full", "nvml", "rsmi", "oneapi", "nrt", "nvidia"];
-/// The flags that name a vendor, or none.
-const VENDOR_FLAGS: [&str; 5] = [
-    "nvidia_gpu_env",
-    "amd_gpu_env",
-    "intel_gpu_env",
-    "opencl_env",
-    "no_gpu_env",
-];
-const OTHER_FLAGS: [&str; 4] = ["countonly", "one_sharing", "explicit", "env_uuid"];
 
 pub struct Merged {
     pub config: NodeConfig,
     pub warnings: Vec<Error>,
 }
 
-/// A line of gres.conf that has a `Name`.
-struct Record<'a> {
-    line: &'a Line,
-    name: String,
-    /// The files of each device.
-    devices: Vec<Vec<String>>,
-    count: u64,
-    flags: Flags,
-}
-
-/// Refuses a line that stops slurmd on every node, whichever nodes it is for.
-pub fn check_keys(line: &Line) -> Result {
-    let is_known = |key: &str| KEYS.iter().any(|known| known.eq_ignore_ascii_case(key));
-    if let Some((key, _)) = line.pairs.iter().find(|(key, _)| !is_known(key)) {
-        let (key, keys) = (quoted(key), KEYS.join(", "));
-        refuse!(Syntax, "gres.conf has no key {key}", "use one of {keys}");
-    }
-    let first_key = line
-        .pairs
-        .iter()
-        .find(|(key, _)| !key.eq_ignore_ascii_case("AutoDetect"));
-    if first_key.is_some_and(|(key, _)| {
-        !key.eq_ignore_ascii_case("Name") && !key.eq_ignore_ascii_case("NodeName")
-    }) {
-        refuse!(
-            Syntax,
-            "the line does not start with Name= or NodeName=",
-            "put that key first, as in Name=gpu"
-        );
-    }
-    Ok(())
-}
-
-/// The files of each device on a line.
-pub fn devices(line: &Line) -> Vec<Vec<String>> {
-    let expand = |list| hostlist::expand(list).unwrap_or_default();
-    match (line.get("MultipleFiles"), line.get_or_synonym("File")) {
-        (Some(list), _) => vec![expand(list)],
-        (None, Some(list)) => expand(list).into_iter().map(|file| vec![file]).collect(),
-        (None, None) => Vec::new(),
-    }
-}
-
-pub fn is_for(line: &Line, name: &str) -> bool {
-    line.get("Name")
-        .is_some_and(|own| own.eq_ignore_ascii_case(name))
-}
-
-/// Slurm looks for each flag anywhere in the value.
-fn has_flag(line: &Line, flag: &str) -> bool {
-    line.get("Flags")
-        .is_some_and(|flags| flags.to_ascii_lowercase().contains(flag))
-}
-
-/// With this flag slurmd does not load the plugin, so nothing of ours could refuse it there.
-pub fn check_plugin_is_loaded(line: &Line) -> Result {
-    if is_for(line, GPU_MEM) && has_flag(line, "countonly") {
-        let error = error!(
-            NodeLines,
-            "with Flags=CountOnly slurmd does not load gres_gpu_mem.so, so the controller keeps shares off the node",
-            "remove CountOnly from the gpu_mem line",
-            Change::RemoveItem("Flags", "CountOnly")
-        );
-        return Err(error.at(&line.place));
-    }
-    Ok(())
-}
-
 /// `lines` are the node's, in the order of the file.
 pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Merged> {
     let mut warnings = Vec::new();
     let detection = detection(lines, &mut warnings)?;
-    let mut records = Vec::new();
+    let (mut records, mut flags) = (Vec::new(), FlagReader::new(slurm));
     for line in lines {
         if let Some(name) = line.get("Name") {
-            records.push(Record::parse(line, name).map_err(|error| error.at(&line.place))?);
+            records.push(
+                Record::parse(line, name, &mut flags).map_err(|error| error.at(&line.place))?,
+            );
         }
     }
-    apply_flags(&mut records, slurm)?;
     // Slurm parses the lines in their order, and then takes those for every node first.
     records.sort_by_key(|record| record.line.starts_with("NodeName"));
     check_records_are_alike(&records)?;
@@ -197,148 +106,9 @@ fn detection(lines: &[&Line], warnings: &mut Vec<Error>) -> Result<Detection> {
     })
 }
 
-impl<'a> Record<'a> {
-    fn parse(line: &'a Line, name: &str) -> Result<Self> {
-        let (name, devices) = (name.to_ascii_lowercase(), devices(line));
-        let files = devices.len() as u64;
-        let count = match line.get("Count") {
-            None => files.max(1),
-            Some(text) => parse_count(text).ok_or_else(|| {
-                let change = Change::RemoveKey("Count".to_owned());
-                error!(
-                    NodeLines,
-                    "Count={text} is not a whole number",
-                    "write a plain number; for gpu_mem it is MiB",
-                    change
-                )
-            })?,
-        };
-        if name == GPU_MEM && files > 0 {
-            refuse!(
-                NodeLines,
-                "gpu_mem has a File, with which Slurm takes Count for a number of files",
-                "remove the line, or write Name=gpu_mem once with the node's total as its Count; it takes its files from the gpu lines",
-                Change::RemoveLine
-            );
-        }
-        if line.get("MultipleFiles").is_some() {
-            if line.get_or_synonym("File").is_some() {
-                let change = Change::RemoveKey("File".to_owned());
-                refuse!(
-                    NodeLines,
-                    "the line has both File and MultipleFiles",
-                    "keep one of them",
-                    change
-                );
-            }
-            if devices[0].len() < 2 {
-                refuse!(
-                    NodeLines,
-                    "MultipleFiles names only one file",
-                    "write File=",
-                    Change::DescribeCards
-                );
-            }
-        }
-        if files > 0 && count != files && !OTHER_SHARED_GRES.contains(&name.as_str()) {
-            let change = Change::RemoveKey("Count".to_owned());
-            refuse!(
-                NodeLines,
-                "Count={count} does not match the {files} device(s) on the line",
-                "leave Count out",
-                change
-            );
-        }
-        Ok(Self {
-            line,
-            name,
-            devices,
-            count,
-            flags: Flags::default(),
-        })
-    }
-}
-
-/// A line with no `Flags` takes those of the lines before it, and one with others is refused.
-fn apply_flags(records: &mut [Record], slurm: SlurmVersion) -> Result {
-    // Slurm remembers one set of flags, for the GRES that it last saw any for.
-    let mut previous: Option<(String, Vec<&str>, Option<&Line>)> = None;
-    for record in records {
-        let line = record.line;
-        let written = |flags: &[&'static str]| -> Vec<&str> {
-            flags
-                .iter()
-                .copied()
-                .filter(|flag| has_flag(line, flag))
-                .collect()
-        };
-        let mut flags = written(&VENDOR_FLAGS);
-        if flags.len() > 1 && flags.contains(&"no_gpu_env") {
-            let change = Change::RemoveItem("Flags", "no_gpu_env");
-            return Err(error!(
-                NodeLines,
-                "Flags has no_gpu_env beside a vendor's flag", "keep one of them", change
-            )
-            .at(&line.place));
-        }
-        let sets_vendors =
-            !flags.is_empty() || line.get("Flags").is_some() && slurm.any_flag_drops_vendors();
-        if slurm.compares_all_flags() {
-            flags.extend(written(&OTHER_FLAGS));
-        }
-        let earlier = previous
-            .as_ref()
-            .filter(|(name, _, _)| *name == record.name);
-        let mut is_default = false;
-        match earlier {
-            Some((_, earlier_flags, earlier_line)) if sets_vendors && *earlier_flags != flags => {
-                let change = match earlier_line.and_then(|line| line.get("Flags")) {
-                    Some(value) => Change::SetKey("Flags", value.to_owned()),
-                    None => Change::RemoveKey("Flags".to_owned()),
-                };
-                let name = &record.name;
-                let error = error!(
-                    NodeLines,
-                    "an earlier line for {name} has other Flags",
-                    "give the node's {name} lines the same Flags",
-                    change
-                );
-                return Err(error.at(&line.place));
-            }
-            _ if sets_vendors => previous = Some((record.name.clone(), flags.clone(), Some(line))),
-            Some((_, earlier_flags, earlier_line))
-                if line.get("Flags").is_none() && !earlier_flags.is_empty() =>
-            {
-                (flags, is_default) = (earlier_flags.clone(), earlier_line.is_none());
-            }
-            _ if record.name == GPU => {
-                flags = VENDOR_FLAGS[..4].to_vec();
-                is_default = true;
-                // Later releases count the mark of a default among the flags that they compare.
-                flags.extend(slurm.compares_all_flags().then_some("default"));
-                previous = Some((record.name.clone(), flags.clone(), None));
-            }
-            _ => {}
-        }
-        record.flags = Flags {
-            vendors: Vendors {
-                nvidia: flags.contains(&"nvidia_gpu_env"),
-                amd: flags.contains(&"amd_gpu_env"),
-                intel: flags.contains(&"intel_gpu_env"),
-                opencl: flags.contains(&"opencl_env"),
-            },
-            vendors_are_default: is_default,
-            count_only: has_flag(line, "countonly"),
-            env_uuid: has_flag(line, "env_uuid") || flags.contains(&"env_uuid"),
-            others: 0,
-        };
-    }
-    Ok(())
-}
-
 /// The lines of one GRES must all have files or none, and all a type or none.
 fn check_records_are_alike(records: &[Record]) -> Result {
-    let mut first_of_name = std::collections::HashMap::new();
+    let mut first_of_name = HashMap::new();
     for record in records {
         let shape = (
             !record.devices.is_empty(),
@@ -426,15 +196,6 @@ impl Part<'_> {
             ..Gpu::default()
         }
     }
-}
-
-/// Slurm drops any other value. The -1 marks the GPU's own place.
-fn are_valid_links(links: &str) -> bool {
-    let is_valid = |link: &str| {
-        link.parse::<i32>()
-            .is_ok_and(|link| (-2..=1023).contains(&link))
-    };
-    items(links).all(is_valid) && items(links).filter(|link| *link == "-1").count() == 1
 }
 
 /// Each type of `Gres=` takes lines of its type until it has its count. With no type it takes any.

@@ -6,6 +6,8 @@ pub mod examine;
 pub mod file;
 pub mod gpu_mem_conf;
 pub mod gres_conf;
+mod gres_flags;
+pub mod gres_line;
 pub mod mend;
 pub mod nodes;
 pub mod redescribe;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::describe::{self, Described, Description};
 use super::examine::{Host, listed_files};
 use super::file::Line;
-use super::gres_conf::{self, is_for};
+use super::gres_line::{self, is_for};
 use super::nodes::{IndexedNode, NodeIndex};
 use crate::GPU;
 use crate::node::hardware::Hardware;
@@ -65,7 +65,7 @@ fn listed_gpus(
                 Some(name)
             }
         };
-        for files in gres_conf::devices(line) {
+        for files in gres_line::devices(line) {
             if files.iter().all(|file| hardware.file(file).is_ok()) && seen.insert(files.clone()) {
                 gpus.push(Described {
                     gpu_type: gpu_type.map(|&name| name.to_owned()),

@@ -9,5 +9,7 @@ pub mod hardware;
 pub mod inventory;
 pub mod pools;
 mod resolve;
+mod rules;
+mod table;
 
 pub use resolve::{Resolved, resolve};

@@ -10,7 +10,7 @@ mod plugins;
 mod running_node;
 
 use gpu_mem_model::config::examine::{self, Examination, Host};
-use gpu_mem_model::config::gres_conf::check_plugin_is_loaded;
+use gpu_mem_model::config::gres_line::check_plugin_is_loaded;
 use gpu_mem_model::config::mend;
 use gpu_mem_model::config::nodes::{NodeIndex, SlurmFiles};
 use gpu_mem_model::config::redescribe::describe_node;
