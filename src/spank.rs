@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use gpu_mem_model::report::usage::Notice;
-use gpu_mem_state::ledger::LedgerFile;
+use gpu_mem_model::Result;
+use gpu_mem_model::report::usage::{CardUse, Figures, Notice};
+use gpu_mem_state::grant::Grant;
+use gpu_mem_state::job::JobFolder;
 use gpu_mem_state::records::NodeFolder;
 
 use crate::slurm::conf::Conf;
@@ -21,41 +23,60 @@ impl SpankPlugin for Spank {
     }
 }
 
+/// Does its work as the step's last task on this node ends. `None` means that there was nothing to do.
 fn report(context: &Context, conf: Conf) -> Option<()> {
-    if TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1 != context.local_tasks()? {
+    let is_last_task = TASKS_ENDED.fetch_add(1, Ordering::Relaxed) + 1 == context.local_tasks()?;
+    if !is_last_task || !context.is_users_step() {
         return None;
     }
-    let name = conf.node_name()?;
-    let node = NodeFolder::new(name);
+    let node_name = conf.node_name()?;
+    let node = NodeFolder::new(node_name);
     let job = node.job(context.job()?);
-    let share = job.share()?;
-    let figures = LedgerFile::open(&job.ledger()).ok()?.read().figures();
-    if share.peak_in_admin_comment && context.is_users_step() && figures.enough() > 0 {
-        rpc::edit_admin_comment(share.job, |comment| figures.add_to_comment(comment));
+    let (grant, cards) = read_use(&job)
+        .inspect_err(|error| log::error!("cannot tell the job its peak use: {error}"))
+        .ok()??;
+    let highest = Figures::highest(cards.iter().map(|card| card.figures));
+    let was_measured = highest.enough() > 0;
+    if grant.peak_in_admin_comment && was_measured {
+        rpc::edit_admin_comment(grant.job, |comment| highest.add_to_comment(comment));
     }
-    if !share.peak_notice || !context.is_users_step() {
+    if !grant.peak_notice {
         return None;
     }
     let has_other_nodes = context
         .variable("SLURM_JOB_NUM_NODES")
         .is_some_and(|count| count != "1");
     let notice = Notice {
-        figures,
-        share_mib: share.mib,
-        largest_card_mib: (figures.enough() > 0)
-            .then(|| node.largest_pool_mib())
-            .flatten(),
+        cards: &cards,
+        largest_card_mib: was_measured.then(|| node.largest_pool_mib()).flatten(),
         was_stopped: job.why_stopped().is_some(),
-        one_of_several: has_other_nodes.then_some(name),
+        one_of_several: has_other_nodes.then_some(node_name),
     };
-    // One line for a batch job, at the script's end; otherwise one for each step, from its first
-    // node. Any node of several also speaks up, once, if its share was too small.
+    // A batch job is told at its script's end; otherwise each step is, from its first node. Any node
+    // of several also speaks up, once, if its share was too small.
     let in_batch_job = context.variable("ENVIRONMENT").as_deref() == Some("BATCH");
     if context.is_batch_script()
         || !in_batch_job && context.is_first_node()
         || has_other_nodes && notice.share_was_too_small() && job.is_first_time("advice")
     {
-        context.tell_user(&notice.line());
+        for line in notice.lines() {
+            context.tell_user(&line);
+        }
     }
     Some(())
+}
+
+/// `None` for a job with no share.
+fn read_use(job: &JobFolder) -> Result<Option<(Grant, Vec<CardUse>)>> {
+    let Some(grant) = job.grant()? else {
+        return Ok(None);
+    };
+    let mut cards = Vec::new();
+    for (share, used) in grant.cards.iter().zip(job.uses()?) {
+        cards.push(CardUse {
+            share_mib: share.mib,
+            figures: used.figures(),
+        });
+    }
+    Ok(Some((grant, cards)))
 }

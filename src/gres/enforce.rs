@@ -1,59 +1,74 @@
-//! Starts enforcement for a step: root's record for the watchdog, and the guard in the job.
+//! Starts enforcement for a step, in its slurmstepd, as root: records the job's grant for the
+//! watchdog, and limits the step's processes.
 
 use std::sync::{Mutex, PoisonError};
 
-use gpu_mem_ledger::{Terms, VARIABLE};
+use gpu_mem_limits::Limiter;
+use gpu_mem_limits::terms::{self, StepShare};
 use gpu_mem_model::node::cards::CardTable;
-use gpu_mem_model::preload;
-use gpu_mem_state::records::{Membership, NodeFolder, Share};
+use gpu_mem_state::grant::{CardShare, Grant, distinct_cards};
+use gpu_mem_state::job::JobFolder;
+use gpu_mem_state::records::{Membership, NodeFolder};
 
 use crate::slurm::env::Environment;
+use crate::slurm::hooks::gres::Held;
 use crate::slurm::process;
-use crate::slurm::step::Step;
+use crate::slurm::step::{JobShare, Step};
 
 /// With the pid that holds it, as slurmstepd's forks run exit handlers too.
 static MEMBERSHIP: Mutex<Option<(u32, Membership)>> = Mutex::new(None);
 
-/// `step_mib` is 0 for a step with no share, which only loses any guard that it inherited.
-pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, step_mib: u64) {
-    let variable = VARIABLE.to_string_lossy();
-    env.unset(&variable);
-    let mut library = None;
-    if let (Some(table), Some(share)) = (table, step.job_shares.first()) {
-        let card = share
-            .card
-            .and_then(|card| table.cards.get(card)?.uuid.clone());
-        let ledger = record(
-            step.node,
-            Share {
-                job: step.job,
-                user: step.user,
-                mib: share.mib,
-                card: card.clone(),
-                peak_notice: table.conf.peak_notice,
-                peak_in_admin_comment: table.conf.peak_in_admin_comment,
-            },
-        );
-        if step_mib > 0 && table.conf.guard {
-            let (job_mib, step) = (share.mib, step.step.into());
-            env.set(
-                &variable,
-                &Terms {
-                    job_mib,
-                    step_mib,
-                    step,
-                    card: card.as_deref(),
-                    ledger: &ledger,
-                }
-                .to_string(),
-            );
-            library = table.conf.guard_path.as_deref();
-        }
+impl gpu_mem_limits::Environment for Environment<'_> {
+    fn get(&self, name: &str) -> Option<String> {
+        Environment::get(self, name)
     }
-    match preload::with_guard(env.get("LD_PRELOAD").as_deref(), library) {
-        Some(libraries) if libraries.is_empty() => env.unset("LD_PRELOAD"),
-        Some(libraries) => env.set("LD_PRELOAD", &libraries),
-        None => {}
+
+    fn set(&mut self, name: &str, value: &str) {
+        Environment::set(self, name, value);
+    }
+
+    fn unset(&mut self, name: &str) {
+        Environment::unset(self, name);
+    }
+}
+
+/// A step that holds none of its job's share is not limited, but is still watched as part of the job.
+pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held: &Held) {
+    gpu_mem_limits::lift_inherited(env);
+    let Some(table) = table.filter(|_| !step.job_shares.is_empty()) else {
+        return;
+    };
+    let grant = grant_of(step, table);
+    let folder = join_job(step.node, &grant);
+    if let Some(limiter) = gpu_mem_limits::configured(&table.conf).filter(|_| held.count > 0) {
+        let uuids = held.cards.iter().filter_map(|&card| uuid_of(card, table));
+        let share = StepShare {
+            number: step.step,
+            mib: held.count,
+            uuids: uuids.collect(),
+        };
+        limiter.hold(&terms::for_step(&grant, folder.as_ref(), &share), env);
+    }
+}
+
+fn uuid_of(card: usize, table: &CardTable) -> Option<&str> {
+    table.cards.get(card)?.uuid.as_deref()
+}
+
+fn grant_of(step: &Step, table: &CardTable) -> Grant {
+    let card_share = |share: &JobShare| CardShare {
+        uuid: share
+            .card
+            .and_then(|card| uuid_of(card, table))
+            .map(String::from),
+        mib: share.mib,
+    };
+    Grant {
+        job: step.job,
+        user: step.user,
+        cards: distinct_cards(step.job_shares.iter().map(card_share).collect()),
+        peak_notice: table.conf.peak_notice,
+        peak_in_admin_comment: table.conf.peak_in_admin_comment,
     }
 }
 
@@ -66,32 +81,33 @@ pub fn note_whole_gpus(node: &str, table: &CardTable) {
     }
 }
 
-/// Returns the ledger's path. Without one, the guard holds each process to the share alone.
-fn record(node: &str, share: Share) -> String {
-    let membership = match NodeFolder::new(node).join(&share) {
+/// Joins the job's folder until this slurmstepd exits, as no GRES hook runs at a step's end.
+fn join_job(node: &str, grant: &Grant) -> Option<JobFolder> {
+    let membership = match NodeFolder::new(node).join(grant) {
         Ok(membership) => membership,
         Err(error) => {
             log::error!(
                 "cannot record job {}'s share under /run, so the watchdog will not see it: {error}",
-                share.job
+                grant.job
             );
-            return String::new();
+            return None;
         }
     };
-    let ledger = membership.job.ledger().to_string_lossy().into_owned();
+    let folder = membership.job.clone();
     *MEMBERSHIP.lock().unwrap_or_else(PoisonError::into_inner) =
         Some((std::process::id(), membership));
     // The watchdog knows a process's job by its ancestors.
     process::adopt_orphans();
-    process::at_exit(leave);
-    ledger
+    process::at_exit(leave_job);
+    Some(folder)
 }
 
-fn leave() {
-    let held = MEMBERSHIP
-        .try_lock()
-        .ok()
-        .and_then(|mut held| held.take_if(|(pid, _)| *pid == std::process::id()));
-    // If this fails, the watchdog or the next config load sweeps up.
-    let _ = held.map(|(_, membership)| membership.leave());
+fn leave_job() {
+    let Ok(mut held) = MEMBERSHIP.try_lock() else {
+        return;
+    };
+    if let Some((_, membership)) = held.take_if(|(pid, _)| *pid == std::process::id()) {
+        // If this fails, the watchdog or the next config load sweeps up.
+        let _ = membership.leave();
+    }
 }

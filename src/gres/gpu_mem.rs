@@ -92,7 +92,7 @@ impl GresPlugin for GpuMem {
         if let Some(table) = table.filter(|_| has_whole_gpus) {
             enforce::note_whole_gpus(step.node, table);
         }
-        enforce::begin(env, table, step, held.count);
+        enforce::begin(env, table, step, held);
     }
 
     fn set_task_env(env: &mut Environment, task: &Task, table: &CardTable) {

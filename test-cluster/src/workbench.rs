@@ -2,12 +2,11 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::mem::offset_of;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
-use gpu_mem_ledger::{Ledger, Terms, VARIABLE};
+use gpu_mem_ledger::terms::{CardTerms, Terms, VARIABLE};
+use gpu_mem_state::ledger::LedgerFile;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -29,10 +28,7 @@ impl Workbench {
             fs::create_dir_all(bench.path(folder)).unwrap();
         }
         fs::write(bench.path("gpus.json"), machine.to_string()).unwrap();
-        fs::File::create(bench.path("ledger"))
-            .unwrap()
-            .set_len(size_of::<Ledger>() as u64)
-            .unwrap();
+        bench.ledger("ledger", 0);
         let [program, guard] =
             ["sgpumem", "libgpu_mem_guard.so"].map(|name| built(&format!("common/{name}")));
         bench
@@ -71,16 +67,21 @@ impl Workbench {
         Ran::run(shell, script)
     }
 
-    /// A command under the guard, as one of a job's steps.
-    pub fn in_step(&self, program: &str, job_mib: u64, step: u64, step_mib: u64) -> Command {
-        let ledger = self.path("ledger");
-        let terms = Terms {
-            job_mib,
-            step_mib,
-            step,
-            card: None,
-            ledger: ledger.to_str().unwrap(),
-        };
+    /// Makes an empty ledger, and gives its path. With a share, it is as slurmstepd makes it. A
+    /// ledger that is there stays in place, with its counts.
+    pub fn ledger(&self, name: &str, share_mib: u64) -> String {
+        let mut options = fs::File::options();
+        let file = options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(self.path(name));
+        LedgerFile::begin(file.unwrap(), share_mib << 20).unwrap();
+        self.path(name).to_str().unwrap().to_owned()
+    }
+
+    /// A command under the guard, with this text as its terms.
+    pub fn guarded(&self, program: &str, terms: impl ToString) -> Command {
         let mut command = self.command(program);
         command
             .env("LD_PRELOAD", built("common/libgpu_mem_guard.so"))
@@ -88,14 +89,20 @@ impl Workbench {
         command
     }
 
-    /// Does to the ledger what slurmstepd does.
+    /// A command under the guard, as one of a job's steps.
+    pub fn in_step(&self, program: &str, job_mib: u64, step: u64, step_mib: u64) -> Command {
+        let cards = vec![CardTerms {
+            uuid: None,
+            job_mib,
+            step_mib,
+            ledger: self.path("ledger").to_str().map(String::from),
+        }];
+        self.guarded(program, Terms { step, cards })
+    }
+
+    /// Does to the ledger of [`Self::in_step`] what slurmstepd does.
     pub fn record_share(&self, mib: u64) {
-        let ledger = fs::File::options().write(true).open(self.path("ledger"));
-        let at = offset_of!(Ledger, share) as u64;
-        ledger
-            .unwrap()
-            .write_all_at(&(mib << 20).to_ne_bytes(), at)
-            .unwrap();
+        self.ledger("ledger", mib);
     }
 
     /// One more process of a job with this share.

@@ -1,100 +1,53 @@
-//! Whether this process may have more.
-//!
-//! Its slot in the ledger counts what the hooks have seen, plus the overhead that NVML last showed.
-//! Bytes are added before the driver is called and taken off after it has freed them.
+//! Decides whether this process may have more memory on one card.
 
 use alloc::boxed::Box;
 use alloc::format;
-use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use alloc::string::String;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
-use crate::books::Books;
+use crate::abi::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Status};
 use crate::capture::Captures;
-use crate::driver::{OK, OUT_OF_MEMORY, Status};
-use crate::measure::Meter;
-use crate::spin::Spin;
-use crate::terms::{self, MIB, Share, say};
+use crate::holdings::Holdings;
+use crate::meter::Meter;
+use crate::patience::Patience;
+use crate::share::Share;
+use crate::system::{MIB, tell_user};
+
+/// Two processes that reserve at once can each fail on the other's reservation.
+const TRIES_AGAINST_RACES: usize = 4;
 
 pub struct Account {
-    pub share: Share,
-    /// Never held over a call that can wait for the GPU.
-    pub books: Spin<Books>,
-    pub captures: Captures,
+    pub holdings: &'static Holdings,
     pub meter: Meter,
-    pub uses_pools: AtomicBool,
-    /// The time until which a request does not wait for room on the card.
-    pub impatient_until: AtomicU64,
-    has_explained: AtomicBool,
-}
-
-static ACCOUNT: AtomicPtr<Account> = AtomicPtr::new(ptr::null_mut());
-
-/// `None` in a process with no share, where every hook just passes its call on.
-#[inline(always)]
-pub fn current() -> Option<&'static Account> {
-    // SAFETY: an account is never freed.
-    unsafe { ACCOUNT.load(Acquire).as_ref() }.or_else(open)
-}
-
-#[cold]
-fn open() -> Option<&'static Account> {
-    unsafe extern "C" {
-        fn guard_call_in_each_child(handler: extern "C" fn());
-    }
-    /// A child has none of its parent's GPU memory, nor its slot.
-    extern "C" fn forget() {
-        ACCOUNT.store(ptr::null_mut(), Release);
-    }
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-
-    let share = terms::read()?;
-    if !REGISTERED.swap(true, AcqRel) {
-        // SAFETY: the library stays loaded.
-        unsafe { guard_call_in_each_child(forget) };
-    }
-    let account = Box::leak(Box::new(Account {
-        share,
-        books: Spin::default(),
-        captures: Captures::default(),
-        meter: Meter::default(),
-        uses_pools: AtomicBool::new(false),
-        impatient_until: AtomicU64::new(0),
-        has_explained: AtomicBool::new(false),
-    }));
-    // A thread that loses this race leaves an empty slot behind.
-    let _ = ACCOUNT.compare_exchange(ptr::null_mut(), account, AcqRel, Acquire);
-    current()
+    captures: &'static Captures,
+    patience: Patience,
+    has_explained_a_refusal: AtomicBool,
 }
 
 impl Account {
-    /// What is left under both limits, or `None` if one is passed.
-    #[inline(always)]
-    pub fn room(&self) -> Option<u64> {
-        let totals = self.share.slot.totals();
-        let in_job = self.share.job_limit.checked_sub(totals.job)?;
-        Some(in_job.min(self.share.step_limit.checked_sub(totals.step)?))
+    /// An account lasts as long as its process.
+    pub fn new(share: Share, captures: &'static Captures) -> Self {
+        let holdings = Box::leak(Box::new(Holdings::new(share)));
+        Self {
+            holdings,
+            meter: Meter::new(holdings),
+            captures,
+            patience: Patience::default(),
+            has_explained_a_refusal: AtomicBool::new(false),
+        }
     }
 
     #[inline(always)]
-    pub fn try_reserve(&self, bytes: u64) -> bool {
-        // A hopeless request must not, even for a moment, get in the way of another process.
-        if self.room().is_none_or(|room| room < bytes) {
-            return false;
-        }
-        self.share.slot.add(bytes);
-        let fits = self.room().is_some();
-        if !fits {
-            self.release(bytes);
-        }
-        fits
+    pub fn share(&self) -> &Share {
+        &self.holdings.share
     }
 
     /// Counts `bytes` if they fit, and otherwise tells the user.
     #[inline(always)]
     pub fn reserve(&self, bytes: u64) -> bool {
-        self.before_allocating(bytes);
-        self.try_reserve(bytes) || self.reserve_or_refuse(bytes)
+        self.meter.before_allocating(bytes);
+        self.share().try_reserve(bytes) || self.reserve_or_refuse(bytes)
     }
 
     #[cold]
@@ -106,96 +59,124 @@ impl Account {
         fits
     }
 
-    #[cold]
-    pub fn refuse_more(&self, bytes: u64) -> Status {
-        self.refuse(&format!("{} MiB more", bytes.div_ceil(MIB)), bytes)
-    }
-
-    /// Nothing is refused on a count that may be out of date.
+    /// Trims and measures first, as nothing is refused on a count that may be out of date.
     #[cold]
     pub fn reserve_after_tidying(&self, bytes: u64) -> bool {
-        self.trim_pools();
-        self.measure();
-        // Two processes that race can each fail on the other's reservation.
-        (0..4).any(|_| {
-            // SAFETY: it has no preconditions.
-            unsafe { libc::sched_yield() };
-            self.try_reserve(bytes)
+        self.trim_mem_pools();
+        self.meter.measure();
+        (0..TRIES_AGAINST_RACES).any(|_| {
+            rustix::thread::sched_yield();
+            self.share().try_reserve(bytes)
         })
     }
 
-    #[inline(always)]
-    pub fn release(&self, bytes: u64) {
-        self.share.slot.subtract(bytes);
+    /// For after a growth that was not reserved: whether the job is within its limits, or can be
+    /// brought within them by tidying.
+    pub fn is_within_limits(&self) -> bool {
+        self.share().room().is_some() || self.reserve_after_tidying(0)
     }
 
-    /// Call after the driver has granted something.
+    pub fn trim_mem_pools(&self) {
+        self.holdings.trim_mem_pools(self.captures);
+    }
+
+    /// Makes a call that takes up to `bytes`, which fit the share. If the card is full, it waits.
     #[inline(always)]
-    pub fn note_peak(&self) {
-        let slot = &self.share.slot;
-        if slot.is_peak(slot.totals().job) {
-            slot.clear_dead();
-            slot.note_peak(slot.totals().job);
+    pub fn call_patiently(&self, bytes: u64, call: impl Fn() -> Status) -> Status {
+        match call() {
+            CUDA_ERROR_OUT_OF_MEMORY => self.patience.wait_for_room(self.share(), bytes, &call),
+            status => status,
         }
     }
 
+    /// For memory whose size is known beforehand. It reserves `bytes` and makes the `call`. If that
+    /// succeeds, `enter_in_books` must enter a charge of the same size.
+    #[inline(always)]
+    pub fn allocate(
+        &self,
+        bytes: u64,
+        call: impl Fn() -> Status,
+        enter_in_books: impl FnOnce(),
+    ) -> Status {
+        if !self.reserve(bytes) {
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        }
+        let status = self.call_patiently(bytes, call);
+        if status == CUDA_SUCCESS {
+            enter_in_books();
+            self.share().slot.note_peak();
+        } else {
+            self.holdings.release(bytes);
+        }
+        status
+    }
+
     /// For what has a size only once it exists, such as a context or a library. `make` must also
-    /// bring the overhead up to date. Undoing may wait for the GPU, so during a capture the thing
-    /// stays, and the next allocation is refused instead.
+    /// bring the overhead up to date. Undoing may wait for the GPU, so during a stream capture the
+    /// thing stays, and the next allocation is refused instead.
     pub fn make_or_undo(
         &self,
         what: &str,
         make: impl Fn() -> Status,
         undo: impl FnOnce(),
     ) -> Status {
-        let before = self.overhead();
-        let status = self.patiently(self.room().unwrap_or(0), &make);
-        if status != OK {
+        let before = self.holdings.overhead();
+        let status = self.call_patiently(self.share().room().unwrap_or(0), &make);
+        if status != CUDA_SUCCESS {
             return status;
         }
-        let fits =
-            self.overhead() <= before || self.room().is_some() || self.reserve_after_tidying(0);
-        let with_it = self.overhead();
+        let fits = self.holdings.overhead() <= before || self.is_within_limits();
+        let with_it = self.holdings.overhead();
         if fits || !self.captures.unless_underway(undo) {
-            self.note_peak();
-            return OK;
+            self.share().slot.note_peak();
+            return CUDA_SUCCESS;
         }
-        self.measure();
-        match with_it.saturating_sub(self.overhead()) {
-            // The growth was a launch's, which is no reason to refuse this.
+        self.meter.measure();
+        match with_it.saturating_sub(self.holdings.overhead()) {
+            // Undoing it freed nothing, so the growth was a launch's, and no reason to refuse this.
             0 => make(),
             bytes => self.refuse(&format!("{what} of {} MiB", bytes.div_ceil(MIB)), bytes),
         }
+    }
+
+    #[cold]
+    pub fn refuse_more(&self, bytes: u64) -> Status {
+        self.refuse(&format!("{} MiB more", bytes.div_ceil(MIB)), bytes)
     }
 
     /// Notes how large a share would have been enough. Only the first refusal is explained, as
     /// frameworks try again and again before they give up.
     #[cold]
     fn refuse(&self, wanted: &str, bytes: u64) -> Status {
-        let Share {
-            slot,
-            job_limit,
-            step_limit,
-            ..
-        } = &self.share;
-        let totals = slot.totals();
-        slot.note_needed(totals.job.saturating_add(bytes));
-        self.note_peak();
-        if !self.has_explained.swap(true, Relaxed) {
-            let step_is_tighter = step_limit < job_limit
-                && step_limit.saturating_sub(totals.step) <= job_limit.saturating_sub(totals.job);
-            let (whose, limit, used) = if step_is_tighter {
-                ("step", step_limit, totals.step)
-            } else {
-                ("job", job_limit, totals.job)
-            };
-            say(&format!(
-                "gpu_mem: out of GPU memory: this {whose}'s share is {} MiB, of which it uses {}, and it asked for \
-                 {wanted}. Request a larger share with --gres=gpu_mem:SIZE\n",
-                limit / MIB,
-                used.div_ceil(MIB),
-            ));
+        let slot = &self.share().slot;
+        slot.note_needed(slot.totals().job.saturating_add(bytes));
+        slot.note_peak();
+        if !self.has_explained_a_refusal.swap(true, Relaxed) {
+            tell_user(&explain_refusal(self.share(), wanted));
         }
-        OUT_OF_MEMORY
+        CUDA_ERROR_OUT_OF_MEMORY
     }
+}
+
+/// Names the limit that has less room left, and the card if the job has several.
+fn explain_refusal(share: &Share, wanted: &str) -> String {
+    let totals = share.slot.totals();
+    let step_is_tighter = share.step_limit < share.job_limit
+        && share.step_limit.saturating_sub(totals.step)
+            <= share.job_limit.saturating_sub(totals.job);
+    let (whose, limit, used) = if step_is_tighter {
+        ("step", share.step_limit, totals.step)
+    } else {
+        ("job", share.job_limit, totals.job)
+    };
+    let of_card = match share.card.uuid() {
+        Some(uuid) if !share.card.is_only_card() => format!(" of {}", uuid.to_string_lossy()),
+        _ => String::new(),
+    };
+    format!(
+        "gpu_mem: out of GPU memory: this {whose}'s share{of_card} is {} MiB, of which it uses {}, and it \
+         asked for {wanted}. Request a larger share with --gres=gpu_mem:SIZE\n",
+        limit / MIB,
+        used.div_ceil(MIB),
+    )
 }

@@ -1,128 +1,211 @@
-//! The real driver's functions, found when first needed.
+//! The real driver's functions. The guard links to neither libcuda nor NVML, as most processes in a
+//! job never load them, so each function is looked up at its first call.
+#![allow(non_snake_case)]
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::num::NonZeroUsize;
+use core::{mem, ptr};
 
-/// `CUresult` or `nvmlReturn_t`.
-pub type Status = c_int;
-pub const OK: Status = 0;
-pub const OUT_OF_MEMORY: Status = 2;
-/// CUDA's "not initialised". To NVML it is "not supported", which serves as well.
-pub const NO_DRIVER: Status = 3;
+use once_cell::race::OnceNonZeroUsize;
 
-/// A device pointer, or any of the driver's opaque handles.
-pub type Handle = u64;
-/// An argument that we only pass on.
-pub type Opaque = *mut c_void;
+use crate::abi::{CUDA_SUCCESS, Device, Handle, NvmlProcess, Opaque, Status, Uuid};
+
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
+type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
 
 unsafe extern "C" {
+    /// In preload.c: the C library's own `dlsym` or `dlopen`, or null.
     fn guard_find_in_libdl(name: *const c_char) -> *mut c_void;
 }
 
-/// A pointer that is looked up once it exists. Racing threads find the same one.
-pub struct Cached(AtomicPtr<c_void>);
+/// An address that is looked for until it is found. It takes no lock, so a `fork` cannot leave it
+/// locked; threads that race find the same address.
+pub struct CachedAddress(OnceNonZeroUsize);
 
-impl Cached {
+impl CachedAddress {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
+        Self(OnceNonZeroUsize::new())
     }
 
     #[inline(always)]
-    pub fn get(&self, find: impl FnOnce() -> *mut c_void) -> *mut c_void {
-        let known = self.0.load(Ordering::Acquire);
-        if !known.is_null() {
-            return known;
-        }
-        let found = find();
-        self.0.store(found, Ordering::Release);
-        found
+    pub fn get_or_find(&self, find: impl FnOnce() -> *mut c_void) -> *mut c_void {
+        self.0
+            .get_or_try_init(|| NonZeroUsize::try_from(find() as usize))
+            .map_or(ptr::null_mut(), |address| address.get() as *mut c_void)
     }
 }
 
+/// The C library's `dlsym`, which ours in preload.c hides.
 pub fn real_dlsym() -> Dlsym {
-    unsafe extern "C" fn nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
+    unsafe extern "C" fn find_nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
         ptr::null_mut()
     }
-    static DLSYM: Cached = Cached::new();
-    // SAFETY: the result is null or the C library's dlsym.
+    static DLSYM: CachedAddress = CachedAddress::new();
+    // SAFETY: the address is null or the C library's dlsym.
     unsafe {
-        let found = DLSYM.get(|| guard_find_in_libdl(c"dlsym".as_ptr()));
-        core::mem::transmute::<*mut c_void, Option<Dlsym>>(found).unwrap_or(nothing)
+        let address = DLSYM.get_or_find(|| guard_find_in_libdl(c"dlsym".as_ptr()));
+        mem::transmute::<*mut c_void, Option<Dlsym>>(address).unwrap_or(find_nothing)
     }
 }
 
-/// The library that has the function, if it is loaded or `load` allows loading it.
-pub fn library_of(function: &CStr, load: bool) -> *mut c_void {
-    type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
-    static CUDA: Cached = Cached::new();
-    static NVML: Cached = Cached::new();
-    let (handle, soname) = match function.to_bytes().starts_with(b"nvml") {
-        true => (&NVML, c"libnvidia-ml.so.1"),
-        false => (&CUDA, c"libcuda.so.1"),
-    };
-    let mode = libc::RTLD_LAZY | if load { 0 } else { libc::RTLD_NOLOAD };
-    // SAFETY: the result is null or the C library's dlopen. The handle is never closed.
-    handle.get(|| unsafe {
-        let dlopen = core::mem::transmute::<*mut c_void, Option<Dlopen>>(guard_find_in_libdl(
-            c"dlopen".as_ptr(),
-        ));
-        dlopen.map_or(ptr::null_mut(), |dlopen| dlopen(soname.as_ptr(), mode))
-    })
+/// One of the driver's two libraries.
+struct Library {
+    soname: &'static CStr,
+    handle: CachedAddress,
 }
 
-/// The driver's own function of that name, or null.
+static CUDA: Library = Library {
+    soname: c"libcuda.so.1",
+    handle: CachedAddress::new(),
+};
+static NVML: Library = Library {
+    soname: c"libnvidia-ml.so.1",
+    handle: CachedAddress::new(),
+};
+
+impl Library {
+    /// Null if `dlopen` fails with these flags. The handle is never closed.
+    fn open(&self, flags: c_int) -> *mut c_void {
+        // SAFETY: the address is null or the C library's dlopen, and the name is a C string.
+        self.handle.get_or_find(|| unsafe {
+            let address = guard_find_in_libdl(c"dlopen".as_ptr());
+            match mem::transmute::<*mut c_void, Option<Dlopen>>(address) {
+                Some(dlopen) => dlopen(self.soname.as_ptr(), flags),
+                None => ptr::null_mut(),
+            }
+        })
+    }
+}
+
+/// Loads NVML, which a CUDA program need not have done. False if the node has none.
+pub fn load_nvml() -> bool {
+    !NVML.open(libc::RTLD_LAZY).is_null()
+}
+
+/// The driver's own function of that name. Null if it has none, or its library is not loaded.
 #[cold]
 pub fn find(function: &CStr) -> *mut c_void {
-    let library = library_of(function, false);
-    if library.is_null() {
-        return library;
+    let is_nvmls = function.to_bytes().starts_with(b"nvml");
+    let library = if is_nvmls { &NVML } else { &CUDA };
+    let handle = library.open(libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+    if handle.is_null() {
+        return ptr::null_mut();
     }
-    // SAFETY: a handle and a C string.
-    unsafe { real_dlsym()(library, function.as_ptr()) }
+    // SAFETY: a handle from dlopen, and a C string.
+    unsafe { real_dlsym()(handle, function.as_ptr()) }
 }
 
+/// For [`c_name!`], which adds the final NUL.
+pub const fn c_string(with_nul: &'static str) -> &'static CStr {
+    match CStr::from_bytes_with_nul(with_nul.as_bytes()) {
+        Ok(name) => name,
+        Err(_) => unreachable!(),
+    }
+}
+
+/// An identifier as a C string.
 macro_rules! c_name {
     ($name:ident) => {
-        const {
-            match core::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes())
-            {
-                Ok(name) => name,
-                Err(_) => unreachable!(),
-            }
-        }
+        const { $crate::driver::c_string(concat!(stringify!($name), "\0")) }
     };
 }
 pub(crate) use c_name;
 
-/// Calls a real function of the driver: `call!(cuCtxGetCurrent(&raw mut context => *mut Handle))`.
-macro_rules! call {
-    ($name:ident($($argument:expr => $type:ty),*)) => {{
-        static REAL: $crate::driver::Cached = $crate::driver::Cached::new();
-        let real = REAL.get(|| $crate::driver::find($crate::driver::c_name!($name)));
-        type Real = unsafe extern "C" fn($($type),*) -> $crate::driver::Status;
-        match core::mem::transmute::<*mut core::ffi::c_void, Option<Real>>(real) {
-            Some(real) => real($($argument),*),
-            None => $crate::driver::NO_DRIVER,
+/// Declares the driver's functions that the guard calls for itself. Each line starts with the CUDA
+/// version that introduced that form, by which the tests find its prototype, or 0 for NVML.
+macro_rules! driver_functions {
+    ($($since:literal fn $name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        /// A function that the driver lacks fails, as any does before `cuInit`.
+        ///
+        /// # Safety
+        /// The arguments are valid for the driver's function of this name.
+        #[inline(always)]
+        pub unsafe fn $name($($argument: $type),*) -> Status {
+            type Real = unsafe extern "C" fn($($type),*) -> Status;
+            static REAL: CachedAddress = CachedAddress::new();
+            let address = REAL.get_or_find(|| find(c_name!($name)));
+            // SAFETY: the caller's promise, and the signature is that of NVIDIA's header.
+            unsafe {
+                match mem::transmute::<*mut c_void, Option<Real>>(address) {
+                    Some(real) => real($($argument),*),
+                    None => $crate::abi::CUDA_ERROR_NOT_INITIALIZED,
+                }
+            }
         }
-    }};
+    )*};
 }
-pub(crate) use call;
+
+driver_functions! {
+    11030 fn cuGetProcAddress(name: *const c_char, found: *mut Opaque, version: c_int, flags: u64);
+
+    2000 fn cuDeviceGetCount(count: *mut c_int);
+    2000 fn cuDeviceGet(device: *mut Device, ordinal: c_int);
+    11040 fn cuDeviceGetUuid_v2(uuid: *mut Uuid, device: Device);
+    2000 fn cuDeviceGetAttribute(value: *mut u32, attribute: c_int, device: Device);
+    3020 fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64);
+
+    4000 fn cuCtxGetCurrent(context: *mut Handle);
+    2000 fn cuCtxGetDevice(device: *mut Device);
+    3010 fn cuCtxGetLimit(value: *mut u64, limit: c_int);
+    3010 fn cuCtxSetLimit(limit: c_int, value: u64);
+    2000 fn cuCtxSynchronize();
+    4000 fn cuCtxDestroy_v2(context: Handle);
+    7000 fn cuDevicePrimaryCtxGetState(device: Device, flags: *mut u32, active: *mut c_int);
+    11000 fn cuDevicePrimaryCtxRelease_v2(device: Device);
+    12040 fn cuGreenCtxDestroy(context: Handle);
+
+    2000 fn cuModuleUnload(module: Handle);
+    12000 fn cuLibraryUnload(library: Handle);
+
+    11020 fn cuDeviceGetMemPool(mem_pool: *mut Handle, device: Device);
+    11020 fn cuMemPoolGetAttribute(mem_pool: Handle, attribute: c_int, value: Opaque);
+    11020 fn cuMemPoolTrimTo(mem_pool: Handle, keep: u64);
+    11020 fn cuMemFreeAsync(pointer: Handle, stream: Handle);
+
+    11040 fn cuDeviceGetGraphMemAttribute(device: Device, attribute: c_int, value: Opaque);
+    10000 fn cuGraphExecDestroy(executable: Handle);
+    10010 fn cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
+    11030 fn cuStreamGetCaptureInfo_v2(
+        stream: Handle, state: *mut c_int, id: Opaque, graph: *mut Handle, nodes: Opaque, count: Opaque
+    );
+
+    0 fn nvmlInit_v2();
+    0 fn nvmlDeviceGetCount_v2(count: *mut u32);
+    0 fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: *mut Handle);
+    0 fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: *mut Handle);
+    0 fn nvmlDeviceGetUUID(device: Handle, text: *mut u8, length: u32);
+    0 fn nvmlDeviceGetComputeRunningProcesses_v2(device: Handle, count: *mut u32, processes: *mut NvmlProcess);
+}
+
+/// The calling thread's context, or 0.
+#[inline(always)]
+pub fn current_context() -> Handle {
+    let mut context = 0;
+    // SAFETY: it writes one handle.
+    unsafe { cuCtxGetCurrent(&mut context) };
+    context
+}
 
 /// The device of the calling thread's context.
-pub fn current_device() -> Option<c_int> {
+pub fn current_device() -> Option<Device> {
     let mut device = 0;
     // SAFETY: it writes one integer.
-    (unsafe { call!(cuCtxGetDevice(&raw mut device => *mut c_int)) } == OK).then_some(device)
+    (unsafe { cuCtxGetDevice(&mut device) } == CUDA_SUCCESS).then_some(device)
 }
 
-/// The real free and total bytes of the calling thread's card.
-pub fn card_memory() -> Result<(u64, u64), Status> {
+/// A card's real bytes, whatever the share.
+#[derive(Clone, Copy)]
+pub struct CardMemory {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// Of the card of the calling thread's context.
+pub fn current_card_memory() -> Result<CardMemory, Status> {
     let (mut free, mut total) = (0, 0);
     // SAFETY: it writes two sizes.
-    match unsafe { call!(cuMemGetInfo_v2(&raw mut free => *mut u64, &raw mut total => *mut u64)) } {
-        OK => Ok((free, total)),
+    match unsafe { cuMemGetInfo_v2(&mut free, &mut total) } {
+        CUDA_SUCCESS => Ok(CardMemory { free, total }),
         error => Err(error),
     }
 }

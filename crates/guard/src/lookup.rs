@@ -1,82 +1,105 @@
-//! The two ways in which programs find the driver's functions without linking to them.
+//! The two ways in which programs find the driver's functions without linking to them: `dlsym`,
+//! and the driver's own resolver, `cuGetProcAddress`. Both must answer with the guard's hooks.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ptr;
 
-use crate::driver::{self, Dlsym, OK, Opaque, Status, call};
-use crate::hooks::{self, Hook, hooks};
+use crate::abi::{CUDA_SUCCESS, Opaque, Status};
+use crate::driver::{self, Dlsym};
+use crate::hooks;
+use crate::hooks::export::{Hook, hooks};
+use crate::process::Process;
 
-/// Called by the `dlsym` in preload.c. Only our exact names come to us. `RTLD_NEXT` comes from
+hooks! {
+    11030 fn cuGetProcAddress(name: *const c_char, found: *mut Opaque, version: c_int, flags: u64)
+        => resolve(name, found);
+    12000 fn cuGetProcAddress_v2(name: *const c_char, found: *mut Opaque, version: c_int, flags: u64, detail: Opaque)
+        => resolve(name, found);
+}
+
+fn all_hooks() -> impl Iterator<Item = &'static Hook> {
+    HOOKS.iter().chain(hooks::all())
+}
+
+fn hook_named(name: &CStr) -> Option<&'static Hook> {
+    // Every dlsym of the process comes here, so other libraries' names skip the search.
+    let bytes = name.to_bytes();
+    if !bytes.starts_with(b"cu") && !bytes.starts_with(b"nvml") {
+        return None;
+    }
+    all_hooks().find(|hook| hook.name == name)
+}
+
+/// Tells the `dlsym` in preload.c which function is to answer. A lookup with `RTLD_NEXT` comes from
 /// another interposer, which wants the real function.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn guard_choose_dlsym(handle: *mut c_void, name: *const c_char) -> Dlsym {
-    // SAFETY: dlsym's name is a C string.
-    let ours = handle != libc::RTLD_NEXT
+    let is_for_a_hook = handle != libc::RTLD_NEXT
         && !name.is_null()
-        && exported(unsafe { CStr::from_ptr(name) }).is_some();
-    if ours {
-        wrapping_dlsym
+        // SAFETY: dlsym's name is a C string.
+        && hook_named(unsafe { CStr::from_ptr(name) }).is_some();
+    if is_for_a_hook {
+        dlsym_with_hooks
     } else {
         driver::real_dlsym()
     }
 }
 
-fn exported(name: &CStr) -> Option<&'static Hook> {
-    let bytes = name.to_bytes();
-    (bytes.starts_with(b"cu") || bytes.starts_with(b"nvml"))
-        .then(|| hooks::all().find(|hook| hook.name == name))?
-}
-
-unsafe extern "C" fn wrapping_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    // SAFETY: the caller's arguments, passed on. The last lookup is the one that leaves dlerror.
+/// Answers with the hook only where the real `dlsym` would answer with the driver's function.
+unsafe extern "C" fn dlsym_with_hooks(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+    let real_dlsym = driver::real_dlsym();
+    // SAFETY: the caller's arguments, passed on.
     unsafe {
-        let real_dlsym = driver::real_dlsym();
-        let Some(hook) = exported(CStr::from_ptr(name)) else {
+        let Some(hook) = hook_named(CStr::from_ptr(name)) else {
             return real_dlsym(handle, name);
         };
+        // The program's own lookup comes last, so that it is the one that sets dlerror.
         let drivers_own = driver::find(hook.name);
         match real_dlsym(handle, name) {
             // With no driver loaded, a program must not find our export and think there is one.
             // As a tail call this would search after our caller instead of after us.
-            found if found == hook.wrapper && drivers_own.is_null() => {
+            found if found == hook.export && drivers_own.is_null() => {
                 core::hint::black_box(real_dlsym(libc::RTLD_NEXT, name))
             }
-            found if found == drivers_own && !found.is_null() => hook.wrapper,
+            found if found == drivers_own && !found.is_null() => hook.export,
             found => found,
         }
     }
 }
 
-/// Replaces what the resolver found by our wrapper. One name has several functions, by version
-/// and stream mode; ours is the one for which the resolver gives the same answer. A driver answers
-/// for a version that it does not know with an older function, so it must also have ours.
-unsafe fn wrap_resolved(name: *const c_char, found: *mut Opaque, status: Status) -> Status {
-    if status != OK {
-        return status;
+/// Whether `function` is the form of `name` that `hook` stands for. One name has several, by CUDA
+/// version and stream mode, so the resolver is asked again with the hook's own. It answers for a
+/// version that it does not know with an older form, so the driver must also export the hook's.
+fn is_form_of(hook: &Hook, name: &CStr, function: Opaque) -> bool {
+    if hook.base_name() != name.to_bytes() {
+        return false;
     }
-    // SAFETY: the resolver has succeeded, so the name is a string and `found` has been written.
-    let (base_name, found) = unsafe { (CStr::from_ptr(name).to_bytes(), &mut *found) };
-    let real = *found;
-    let is_answer_for = |hook: &Hook| {
-        let mut answer = core::ptr::null_mut();
-        // SAFETY: the resolver's arguments. Every driver that has a resolver has this form.
-        unsafe {
-            call!(cuGetProcAddress(
-                name => *const c_char, &raw mut answer => *mut Opaque, hook.since => c_int, hook.stream_flag() => u64
-            ))
-        };
-        answer == real && real != hook.wrapper && !driver::find(hook.name).is_null()
-    };
-    let mut forms = hooks::all().filter(|hook| !real.is_null() && hook.base_name() == base_name);
-    if let Some(hook) = forms.find(|hook| is_answer_for(hook)) {
-        hook.real.get(|| real);
-        *found = hook.wrapper;
-    }
-    OK
+    let mut answer = ptr::null_mut();
+    // SAFETY: it reads a C string and writes one pointer. Every driver with a resolver has this one.
+    unsafe { driver::cuGetProcAddress(name.as_ptr(), &mut answer, hook.since, hook.stream_flag()) };
+    answer == function && function != hook.export && !driver::find(hook.name).is_null()
 }
 
-hooks! {
-    11030 fn cuGetProcAddress(name: *const c_char, found: *mut Opaque, version: c_int, flags: u64)
-        => |_, call| wrap_resolved(name, found, call());
-    12000 fn cuGetProcAddress_v2(name: *const c_char, found: *mut Opaque, version: c_int, flags: u64, detail: Opaque)
-        => |_, call| wrap_resolved(name, found, call());
+/// Replaces the function that the resolver has found by its hook, if it has one.
+unsafe fn resolve(
+    _: &Process,
+    name: *const c_char,
+    found: *mut Opaque,
+    call: impl Fn() -> Status,
+) -> Status {
+    let status = call();
+    if status != CUDA_SUCCESS {
+        return status;
+    }
+    // SAFETY: the resolver has succeeded, so the name is a C string and `found` has been written.
+    let (name, found) = unsafe { (CStr::from_ptr(name), &mut *found) };
+    let function = *found;
+    if function.is_null() {
+        return status;
+    }
+    if let Some(hook) = all_hooks().find(|hook| is_form_of(hook, name, function)) {
+        hook.real.get_or_find(|| function);
+        *found = hook.export;
+    }
+    status
 }

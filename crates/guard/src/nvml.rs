@@ -1,71 +1,81 @@
 //! Asks NVML what this process really holds, which includes what no hook sees.
 
-use alloc::ffi::CString;
 use alloc::vec;
-use core::ffi::{CStr, c_char};
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::ffi::CStr;
 
-use crate::driver::{self, Handle, OK, Status, call};
+use crate::abi::{
+    Handle, NVML_DEVICE_UUID_V2_BUFFER_SIZE, NVML_ERROR_INSUFFICIENT_SIZE, NVML_SUCCESS,
+    NVML_VALUE_NOT_AVAILABLE, NvmlProcess,
+};
+use crate::driver;
 
-const INSUFFICIENT_SIZE: Status = 7;
-const NOT_AVAILABLE: u64 = u64::MAX;
-
-/// `nvmlProcessInfo_v2_t`. The `_v3` listing has a longer record in drivers 535.43 to 535.98.
-#[repr(C)]
-#[derive(Clone, Default)]
-struct ProcessInfo {
-    pid: u32,
-    bytes: u64,
-    instances: [u32; 2],
+/// Opens a session that is never shut down. NVML counts its sessions, so a program's own
+/// `nvmlShutdown` leaves this one open.
+pub fn start() -> bool {
+    // SAFETY: it takes no arguments.
+    driver::load_nvml() && unsafe { driver::nvmlInit_v2() } == NVML_SUCCESS
 }
 
-/// The session is never shut down, so a program's own `nvmlShutdown` leaves it open.
-pub fn start(started: &AtomicBool) {
-    if !started.load(Relaxed) && !driver::library_of(c"nvml", true).is_null() {
-        // SAFETY: it takes no arguments.
-        started.store(unsafe { call!(nvmlInit_v2()) } == OK, Relaxed);
+/// This process's bytes on the card with that UUID, or on all cards. `None` if NVML does not list
+/// the process, as in a container with process ids of its own.
+pub fn own_bytes(uuid: Option<&CStr>) -> Option<u64> {
+    match uuid {
+        Some(uuid) => own_bytes_on(device_with_uuid(uuid)?),
+        None => all_devices()
+            .filter_map(own_bytes_on)
+            .reduce(u64::saturating_add),
     }
 }
 
-/// On the given card, or on all. `None` if NVML does not know this process, as in a container
-/// with process ids of its own.
-pub fn own_bytes(card: Option<&CString>) -> Option<u64> {
-    let (mut device, mut count): (Handle, u32) = (0, 0);
-    // SAFETY: each call writes one value of the type given.
-    unsafe {
-        if let Some(uuid) = card {
-            let found = call!(nvmlDeviceGetHandleByUUID(uuid.as_ptr() => *const c_char, &raw mut device => *mut Handle));
-            return (found == OK).then(|| own_bytes_on(device))?;
-        }
-        call!(nvmlDeviceGetCount_v2(&raw mut count => *mut u32));
-        (0..count)
-            .filter_map(|index| {
-                let found = call!(nvmlDeviceGetHandleByIndex_v2(index => u32, &raw mut device => *mut Handle));
-                (found == OK).then(|| own_bytes_on(device))?
-            })
-            .reduce(u64::saturating_add)
-    }
+/// A handle that NVML has given out.
+#[derive(Clone, Copy)]
+struct NvmlDevice(Handle);
+
+fn device_with_uuid(uuid: &CStr) -> Option<NvmlDevice> {
+    let mut device = 0;
+    // SAFETY: it reads a C string and writes one handle.
+    let status = unsafe { driver::nvmlDeviceGetHandleByUUID(uuid.as_ptr(), &mut device) };
+    (status == NVML_SUCCESS).then_some(NvmlDevice(device))
 }
 
-unsafe fn own_bytes_on(device: Handle) -> Option<u64> {
-    let mut count = 64u32;
+fn all_devices() -> impl Iterator<Item = NvmlDevice> {
+    let mut count = 0;
+    // SAFETY: it writes one integer.
+    unsafe { driver::nvmlDeviceGetCount_v2(&mut count) };
+    (0..count).filter_map(|index| {
+        let mut device = 0;
+        // SAFETY: it writes one handle.
+        let status = unsafe { driver::nvmlDeviceGetHandleByIndex_v2(index, &mut device) };
+        (status == NVML_SUCCESS).then_some(NvmlDevice(device))
+    })
+}
+
+/// It uses the `_v2` listing, as the `_v3` one has a longer record in drivers 535.43 to 535.98.
+fn own_bytes_on(device: NvmlDevice) -> Option<u64> {
+    let own_pid = rustix::process::getpid().as_raw_pid() as u32;
+    let mut capacity = 128;
     loop {
-        let mut processes = vec![ProcessInfo::default(); count as usize * 2];
-        count = processes.len() as u32;
-        // SAFETY: NVML writes at most `count` entries.
-        let (status, pid) = unsafe {
-            let status = call!(nvmlDeviceGetComputeRunningProcesses_v2(
-                device => Handle, &raw mut count => *mut u32, processes.as_mut_ptr() => *mut ProcessInfo
-            ));
-            (status, libc::getpid() as u32)
+        let mut processes = vec![NvmlProcess::default(); capacity as usize];
+        let mut count = capacity;
+        // SAFETY: NVML writes at most `count` records.
+        let status = unsafe {
+            driver::nvmlDeviceGetComputeRunningProcesses_v2(
+                device.0,
+                &mut count,
+                processes.as_mut_ptr(),
+            )
         };
-        if status != INSUFFICIENT_SIZE || count as usize <= processes.len() {
-            let mut listed = processes
-                .iter()
-                .take(if status == OK { count as usize } else { 0 });
-            return listed
-                .find(|process| process.pid == pid && process.bytes != NOT_AVAILABLE)
-                .map(|own| own.bytes);
+        match status {
+            NVML_SUCCESS => {
+                let has_figure = |bytes| bytes != NVML_VALUE_NOT_AVAILABLE as u64;
+                let mut listed = processes.iter().take(count as usize);
+                let own =
+                    listed.find(|process| process.pid == own_pid && has_figure(process.bytes));
+                return own.map(|process| process.bytes);
+            }
+            // More processes may start before the next try.
+            NVML_ERROR_INSUFFICIENT_SIZE if count > capacity => capacity = count * 2,
+            _ => return None,
         }
     }
 }
@@ -73,10 +83,8 @@ unsafe fn own_bytes_on(device: Handle) -> Option<u64> {
 /// # Safety
 /// `device` is a handle from NVML.
 pub unsafe fn has_uuid(device: Handle, uuid: &CStr) -> bool {
-    let mut text = [0u8; 96];
+    let mut text = [0u8; NVML_DEVICE_UUID_V2_BUFFER_SIZE as usize];
     // SAFETY: NVML writes a string within the length given.
-    let status = unsafe {
-        call!(nvmlDeviceGetUUID(device => Handle, text.as_mut_ptr() => *mut u8, text.len() as u32 => u32))
-    };
-    status == OK && CStr::from_bytes_until_nul(&text) == Ok(uuid)
+    let status = unsafe { driver::nvmlDeviceGetUUID(device, text.as_mut_ptr(), text.len() as u32) };
+    status == NVML_SUCCESS && CStr::from_bytes_until_nul(&text) == Ok(uuid)
 }

@@ -1,4 +1,4 @@
-//! What the standard library would provide.
+//! The allocator and the panic handler, which the standard library would otherwise provide.
 
 use core::alloc::{GlobalAlloc, Layout};
 
@@ -22,7 +22,7 @@ static ALLOCATOR: Malloc = Malloc;
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    crate::terms::say("gpu_mem: internal error in the guard, please report it\n");
+    crate::system::tell_user("gpu_mem: internal error in the guard, please report it\n");
     // SAFETY: abort has no preconditions.
     unsafe { libc::abort() }
 }

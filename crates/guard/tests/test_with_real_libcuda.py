@@ -17,6 +17,7 @@ DRIVERS = {major: REPO / f"build/cuda-{major}/cuda-compat/libcuda.so.1" for majo
 TYPEDEFS = Path(sysconfig.get_path("purelib")) / "nvidia/cu13/include/cudaTypedefs.h"
 VERSIONS = [major * 1000 + minor * 10 for major in range(2, 15) for minor in range(10)]
 STREAM_FLAGS = [0, 1, 2]
+TERMS = "version:2,step:0,card:,job_mib:100,step_mib:100,ledger:"
 
 
 def exports(library):
@@ -73,7 +74,7 @@ class RealLibcuda(unittest.TestCase):
         for major, driver in DRIVERS.items():
             with self.subTest(major):
                 bare = lookups(driver)
-                guarded = lookups(driver, LD_PRELOAD=GUARD, SLURM_GPU_MEM_GUARD="100,100,0,,")
+                guarded = lookups(driver, LD_PRELOAD=GUARD, SLURM_GPU_MEM_GUARD=TERMS)
                 wrong = [
                     f"{lookup}: {guarded[lookup]} for {symbol}"
                     for lookup, (status, file, symbol) in bare.items()

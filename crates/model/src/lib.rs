@@ -7,7 +7,6 @@ pub mod gres;
 pub mod hostlist;
 pub mod node;
 pub mod placement;
-pub mod preload;
 pub mod report;
 pub mod request;
 pub mod size;

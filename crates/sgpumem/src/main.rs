@@ -19,7 +19,6 @@ use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
 use outcome::Outcome;
-use slurm::controller;
 
 /// Sets up, checks, shows and enforces GPU memory shares under Slurm
 #[derive(Parser)]

@@ -2,17 +2,16 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{self, Command};
+use std::process::Command;
 
-use gpu_mem_ledger::{Ledger, Terms, VARIABLE};
-use gpu_mem_model::node::environment::SHARE_VARIABLE;
-use gpu_mem_model::preload::{GUARD_FILE, with_guard};
+use gpu_mem_limits::preload::{GUARD_FILE, Preload};
+use gpu_mem_limits::{Environment, Limiter, terms};
 use gpu_mem_model::size::parse_share_mib;
+use gpu_mem_model::{Result, error, refuse};
 
-use crate::Outcome;
 use crate::installation::own_library;
+use crate::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,59 +23,50 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-/// A file with no name, which ends with the command. Children reach it through the command's
-/// descriptor even if they close their own, and no other user can.
-fn new_ledger() -> io::Result<String> {
-    const CLEAR_OF_REDIRECTIONS: i32 = 100;
-    // SAFETY: a C string, and descriptors that are ours.
-    unsafe {
-        let file = libc::memfd_create(c"gpu-mem-ledger".as_ptr(), libc::MFD_CLOEXEC);
-        let kept = libc::fcntl(file, libc::F_DUPFD, CLEAR_OF_REDIRECTIONS);
-        match libc::ftruncate(kept, size_of::<Ledger>() as i64) {
-            0 => Ok(format!("/proc/{}/fd/{kept}", process::id())),
-            _ => Err(io::Error::last_os_error()),
+/// A command's environment: this process's own, with the changes that were made for the command.
+struct CommandEnvironment<'a>(&'a mut Command);
+
+impl Environment for CommandEnvironment<'_> {
+    fn get(&self, name: &str) -> Option<String> {
+        match self.0.get_envs().find(|(changed, _)| *changed == name) {
+            Some((_, value)) => value?.to_str().map(String::from),
+            None => env::var(name).ok(),
         }
+    }
+
+    fn set(&mut self, name: &str, value: &str) {
+        self.0.env(name, value);
+    }
+
+    fn unset(&mut self, name: &str) {
+        self.0.env_remove(name);
     }
 }
 
-pub fn main(Options { limit, command }: Options) -> Outcome {
-    let guard = own_library(GUARD_FILE);
-    if !guard.exists() {
-        Err(format!(
-            "{} is missing; install slurm-gpu-mem again",
-            guard.display()
-        ))?;
+fn installed_guard() -> Result<Preload> {
+    let path = own_library(GUARD_FILE);
+    let library = path.to_string_lossy().into_owned();
+    if !path.exists() {
+        refuse!(
+            Installation,
+            "{library} is missing",
+            "install slurm-gpu-mem again"
+        );
     }
-    let variable = VARIABLE.to_str()?;
-    let inherited = env::var(variable).unwrap_or_default();
-    let share_mib = env::var(SHARE_VARIABLE)
-        .ok()
-        .and_then(|mib| mib.parse().ok());
-    // Slurm's step numbers have 32 bits, so this is none of theirs.
-    let step = 1 << 32 | u64::from(process::id());
-    let terms = match Terms::parse(&inherited) {
-        // Inside a share, the command still counts against it.
-        Some(outer) => Terms {
-            step_mib: limit.min(outer.step_mib),
-            step,
-            ..outer
-        }
-        .to_string(),
-        None => Terms {
-            job_mib: limit,
-            step_mib: limit.min(share_mib.unwrap_or(limit)),
-            step,
-            card: None,
-            ledger: &new_ledger()?,
-        }
-        .to_string(),
-    };
-    let libraries =
-        with_guard(env::var("LD_PRELOAD").ok().as_deref(), guard.to_str()).unwrap_or_default();
-    let error = Command::new(&command[0])
-        .args(&command[1..])
-        .env(variable, terms)
-        .env("LD_PRELOAD", libraries)
-        .exec();
-    Err(format!("cannot run {:?}: {error}", command[0]).into())
+    Ok(Preload { library })
+}
+
+/// It returns only if the command cannot be started.
+pub fn main(Options { limit, command }: Options) -> Outcome {
+    let guard = installed_guard()?;
+    let (program, arguments) = (&command[0], &command[1..]);
+    let mut command = Command::new(program);
+    let mut environment = CommandEnvironment(&mut command);
+    guard.hold(&terms::for_command(limit, &environment)?, &mut environment);
+    let cause = command.args(arguments).exec();
+    Err(error!(
+        Request,
+        "cannot run {program:?}: {cause}", "give a program that runs without sgpumem"
+    )
+    .into())
 }

@@ -3,17 +3,19 @@
 
 use std::env;
 
+use gpu_mem_model::gres::{self, Entry};
 use gpu_mem_model::report::snapshot::{Job, Phase};
-use gpu_mem_model::report::usage::Figures;
+use gpu_mem_model::report::usage::{self, Figures};
 use gpu_mem_model::request::{Request, Scope};
 use gpu_mem_model::size::parse_mib;
-use gpu_mem_model::{hostlist, report::usage};
-use gpu_mem_state::ledger::LedgerFile;
+use gpu_mem_model::{GPU_MEM, Result, error, hostlist, refuse};
+use gpu_mem_node::programs::run;
+use gpu_mem_state::ledger::Use;
 use gpu_mem_state::records::NodeFolder;
 
-use crate::installation::run;
+use crate::outcome::Outcome;
+use crate::slurm::controller;
 use crate::status::or_unknown;
-use crate::{Outcome, controller};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,176 +26,201 @@ pub struct Options {
     here: bool,
 }
 
-/// In MiB.
+/// A job's use of one card, in MiB.
 #[derive(Clone, Copy, Default)]
 struct Reading {
     now: u64,
     figures: Figures,
+    /// The largest pool of the node.
     largest_card: Option<u64>,
+    /// The oldest ledgers do not have it.
+    share: Option<u64>,
 }
 
-#[derive(Default)]
 struct Row {
-    node: Option<String>,
+    /// The node, and the card if the job has several there. `None` for a job that has ended.
+    place: Option<String>,
     request: Option<u64>,
     reading: Reading,
     /// Its peak is Slurm's own sample of a job that failed, perhaps for a refusal that we cannot see.
     may_have_needed_more: bool,
 }
 
-fn read_ledger(node: &str, job: u32) -> Outcome<Reading> {
-    let folder = NodeFolder::new(node);
-    let used = LedgerFile::open(&folder.job(job).ledger())?.read();
-    Ok(Reading {
-        now: usage::mib(used.now),
-        figures: used.figures(),
-        largest_card: folder.largest_pool_mib(),
-    })
+fn unless_zero(mib: u64) -> Option<u64> {
+    (mib > 0).then_some(mib)
 }
 
 impl Reading {
-    /// What `--here` prints after the node's name.
+    /// What `--here` prints after the node's name. Another node may have an older or a newer
+    /// `sgpumem`, so a new figure goes at the end.
     fn to_words(self) -> String {
-        let Figures { peak, needed } = self.figures;
-        format!(
-            "{} {peak} {needed} {}",
-            self.now,
-            self.largest_card.unwrap_or(0)
-        )
+        let (now, Figures { peak, needed }) = (self.now, self.figures);
+        let [largest_card, share] = [self.largest_card, self.share].map(|mib| mib.unwrap_or(0));
+        format!("{now} {peak} {needed} {largest_card} {share}")
     }
 
     fn from_words(words: &str) -> Self {
         let mut numbers = words.split(' ').map(|word| word.parse().unwrap_or(0));
-        let [now, peak, needed, largest_card] = [(); 4].map(|()| numbers.next().unwrap_or(0));
+        let mut next = || numbers.next().unwrap_or(0);
         Self {
-            now,
-            figures: Figures { peak, needed },
-            largest_card: Some(largest_card).filter(|&mib| mib > 0),
+            now: next(),
+            figures: Figures {
+                peak: next(),
+                needed: next(),
+            },
+            largest_card: unless_zero(next()),
+            share: unless_zero(next()),
         }
     }
 }
 
-/// A share for each task is known only as a node's total, which the holdings give.
-fn requested(job: &Job, node: usize) -> Option<u64> {
-    let held = job
-        .holdings
-        .get(node)
-        .and_then(|held| gpu_mem_model::gres::entries(held).find(|offer| offer.name == "gpu_mem"));
-    held.map(|offer| offer.count()).or_else(|| {
-        Some(
-            Request::parse(&[(Scope::Node, &job.request)])
-                .ok()??
-                .share
-                .mib,
+/// A reading for each of the job's cards. It is empty unless this host is that node, and the caller
+/// is the job's user or root.
+fn read_ledgers(node: &str, job: u32) -> Result<Vec<Reading>> {
+    let folder = NodeFolder::new(node);
+    let reading = |used: Use| Reading {
+        now: usage::mib(used.now),
+        figures: used.figures(),
+        largest_card: folder.largest_pool_mib(),
+        share: unless_zero(usage::mib(used.share)),
+    };
+    Ok(folder.job(job).uses()?.into_iter().map(reading).collect())
+}
+
+fn print_here(job: u32) -> Result {
+    let node = env::var("SLURMD_NODENAME").map_err(|_| {
+        error!(
+            Request,
+            "SLURMD_NODENAME is not set", "use --here only in a step of the job"
         )
+    })?;
+    for reading in read_ledgers(&node, job)? {
+        println!("{node} {}", reading.to_words());
+    }
+    Ok(())
+}
+
+/// Runs `--here` on each of the job's nodes, in a step that takes no GPU, and gives its output.
+fn ask_nodes(job: u32, node_count: usize) -> Outcome<String> {
+    let (id, count) = (job.to_string(), node_count.to_string());
+    let program = env::current_exe()?.to_string_lossy().into_owned();
+    let arguments = [
+        &["--jobid", &id, "-N", &count, "-n", &count, "-c1"][..],
+        &["--overlap", "--immediate=10", "--gres=none"],
+        &["--job-name=sgpumem", "--chdir=/"],
+        &[&program, "usage", "--here", &id],
+    ];
+    Ok(run("srun", &arguments.concat()).unwrap_or_else(|error| {
+        eprintln!("sgpumem: cannot look inside job {id}, which only its user can do: {error}");
+        String::new()
+    }))
+}
+
+/// The MiB on the job's node at this position. A share for each task is known only as a node's
+/// total, which the holdings give.
+fn requested(job: &Job, node: usize) -> Option<u64> {
+    let holdings = job.holdings.get(node).map_or("", String::as_str);
+    if let Some(held) = gres::entries(holdings).find(|entry| entry.is(GPU_MEM)) {
+        return Some(held.count());
+    }
+    let request = Request::parse(&[(Scope::Node, &job.request)]).ok()??;
+    Some(request.share.mib)
+}
+
+/// `request` is the job's MiB on the node, by Slurm.
+fn rows_of_node(node: &str, request: Option<u64>, readings: &[Reading]) -> Vec<Row> {
+    let row = |place, request, reading| Row {
+        place: Some(place),
+        request,
+        reading,
+        may_have_needed_more: false,
+    };
+    match *readings {
+        [] => vec![row(node.to_owned(), request, Reading::default())],
+        [only] => vec![row(node.to_owned(), request, only)],
+        _ => (0..)
+            .zip(readings)
+            .map(|(card, &reading)| row(format!("{node}:{card}"), reading.share, reading))
+            .collect(),
+    }
+}
+
+fn of_running(job: &Job) -> Outcome<Vec<Row>> {
+    let nodes = hostlist::expand(&job.nodes)?;
+    let mut printed = None;
+    let mut rows = Vec::new();
+    for (position, node) in nodes.iter().enumerate() {
+        let mut readings = read_ledgers(node, job.id)?;
+        if readings.is_empty() {
+            if printed.is_none() {
+                printed = Some(ask_nodes(job.id, nodes.len())?);
+            }
+            let lines = printed.iter().flat_map(|printed| printed.lines());
+            let of_node = lines.filter_map(|line| line.strip_prefix(node)?.strip_prefix(' '));
+            readings = of_node.map(Reading::from_words).collect();
+        }
+        rows.extend(rows_of_node(node, requested(job, position), &readings));
+    }
+    Ok(rows)
+}
+
+/// The entries with this name and no type, in a TRES list for each of a job's steps.
+fn tres_entries<'a>(lists: &'a str, name: &'a str) -> impl Iterator<Item = Entry<'a>> {
+    let entries = lists.lines().flat_map(gres::entries);
+    entries.filter(move |entry| entry.is(name) && entry.fields().count() == 1)
+}
+
+/// From `AllocTRES`, whose first line is the whole job's.
+fn allocated_per_node(allocated: &str) -> Option<u64> {
+    let count = |name| Some(tres_entries(allocated, name).next()?.count());
+    count(GPU_MEM)?.checked_div(count("node")?)
+}
+
+/// From `TRESUsageInMax`: Slurm's own counter, where it was built with NVML. A plain number is bytes.
+fn sampled_peak_mib(usage_in_max: &str) -> Option<u64> {
+    let values = tres_entries(usage_in_max, "gpumem").flat_map(|entry| entry.fields());
+    let in_mib = |value: &str| match value.parse() {
+        Ok(bytes) => Some(usage::mib(bytes)),
+        Err(_) => parse_mib(value).ok(),
+    };
+    values.filter_map(in_mib).max()
+}
+
+/// `known` is the job, if the controller still has it.
+fn of_finished(id: u32, known: Option<&Job>) -> Result<Row> {
+    let sacct = |field| {
+        let arguments = ["-nP", "--noconvert", "-j", &id.to_string(), "-o", field];
+        run("sacct", &arguments).unwrap_or_default()
+    };
+    let request = known
+        .and_then(|job| requested(job, 0))
+        .or_else(|| allocated_per_node(&sacct("AllocTRES")));
+    if request.is_none() {
+        refuse!(
+            Request,
+            "Slurm knows of no share for job {id}",
+            "check the id. For old jobs it needs AccountingStorageTRES=gres/gpu_mem"
+        );
+    }
+    let in_controller = known.map_or("", |job| &job.admin_comment);
+    let mut figures = Figures::in_comment(&format!("{in_controller} {}", sacct("AdminComment")));
+    let mut may_have_needed_more = false;
+    if figures.enough() == 0 {
+        figures.peak = sampled_peak_mib(&sacct("TRESUsageInMax")).unwrap_or(0);
+        may_have_needed_more = sacct("State").lines().any(|state| state != "COMPLETED");
+    }
+    Ok(Row {
+        place: None,
+        request,
+        reading: Reading {
+            figures,
+            ..Reading::default()
+        },
+        may_have_needed_more,
     })
 }
 
-/// Only the job's user and root can read a ledger, and only on its node, so a small step goes there.
-fn of_running(job: &Job) -> Outcome<Vec<Row>> {
-    let nodes = hostlist::expand(&job.nodes)?;
-    let mut readings: Vec<_> = nodes
-        .iter()
-        .map(|node| read_ledger(node, job.id).ok())
-        .collect();
-    if readings.iter().any(Option::is_none) {
-        let (id, count, program) = (
-            job.id.to_string(),
-            nodes.len().to_string(),
-            env::current_exe()?,
-        );
-        let step = [
-            "--jobid",
-            &id,
-            "-N",
-            &count,
-            "-n",
-            &count,
-            "-c1",
-            "--overlap",
-            "--immediate=10",
-            "--gres=none",
-        ];
-        let command = [
-            "--job-name=sgpumem",
-            "--chdir=/",
-            &program.to_string_lossy(),
-            "usage",
-            "--here",
-            &id,
-        ];
-        let printed = run("srun", &[&step[..], &command].concat()).unwrap_or_else(|error| {
-            eprintln!("sgpumem: cannot look inside job {id}, as only its user can: {error}");
-            String::new()
-        });
-        for (node, words) in printed.lines().filter_map(|line| line.split_once(' ')) {
-            if let Some(at) = nodes.iter().position(|name| name == node) {
-                readings[at] = Some(Reading::from_words(words));
-            }
-        }
-    }
-    let row = |(at, (node, reading)): (usize, (String, Option<Reading>))| Row {
-        node: Some(node),
-        request: requested(job, at),
-        reading: reading.unwrap_or_default(),
-        may_have_needed_more: false,
-    };
-    Ok(nodes
-        .into_iter()
-        .zip(readings)
-        .enumerate()
-        .map(row)
-        .collect())
-}
-
-fn of_finished(id: u32, known: Option<&Job>) -> Outcome<Row> {
-    let sacct = |field| {
-        run(
-            "sacct",
-            &["-nP", "--noconvert", "-j", &id.to_string(), "-o", field],
-        )
-        .unwrap_or_default()
-    };
-    let values = |text: &str, key: &str| -> Vec<String> {
-        text.split([',', '\n'])
-            .filter_map(|pair| pair.strip_prefix(key))
-            .map(String::from)
-            .collect()
-    };
-    let allocated = sacct("AllocTRES");
-    let first = |key| values(&allocated, key).first()?.parse::<u64>().ok();
-    let request = known
-        .and_then(|job| requested(job, 0))
-        .or_else(|| first("gres/gpu_mem=")?.checked_div(first("node=")?));
-    if request.is_none() {
-        Err(format!(
-            "Slurm knows of no share for job {id}; for old jobs it needs AccountingStorageTRES=gres/gpu_mem"
-        ))?;
-    }
-    let comment =
-        known.map_or(String::new(), |job| job.admin_comment.clone()) + " " + &sacct("AdminComment");
-    // Slurm's own counter, where it was built with NVML. A plain number is bytes.
-    let sampled = values(&sacct("TRESUsageInMax"), "gres/gpumem=").into_iter();
-    let sampled = sampled.filter_map(|value| {
-        value
-            .parse()
-            .map(usage::mib)
-            .or_else(|_| parse_mib(&value))
-            .ok()
-    });
-    let mut row = Row {
-        request,
-        ..Row::default()
-    };
-    row.reading.figures = Figures::in_comment(&comment);
-    if row.reading.figures.enough() == 0 {
-        row.reading.figures.peak = sampled.max().unwrap_or(0);
-        row.may_have_needed_more = sacct("State").lines().any(|state| state != "COMPLETED");
-    }
-    Ok(row)
-}
-
-/// One request serves all of a job's nodes, so each row has the suggestion for the neediest.
+/// One request serves all of a job's cards and nodes, so each row has the suggestion for the neediest.
 fn print_rows(id: u32, rows: &[Row]) {
     let neediest = rows.iter().max_by_key(|row| row.reading.figures.enough());
     let suggestion = neediest
@@ -202,50 +229,70 @@ fn print_rows(id: u32, rows: &[Row]) {
     for row in rows {
         let Reading { now, figures, .. } = row.reading;
         let measured = |mib| or_unknown((figures.peak > 0).then_some(mib));
-        let (node, now) = row
-            .node
-            .as_deref()
-            .map_or(("-", "-".to_owned()), |node| (node, measured(now)));
+        let (place, now) = match &row.place {
+            Some(place) => (place.as_str(), measured(now)),
+            None => ("-", "-".to_owned()),
+        };
         let (request, peak) = (or_unknown(row.request), measured(figures.peak));
         let suggested = suggestion
             .as_deref()
             .filter(|_| figures.enough() > 0)
             .unwrap_or("-");
-        println!("{id:<10} {node:<12} {request:>11} {now:>8} {peak:>8}  {suggested}");
+        println!("{id:<10} {place:<12} {request:>11} {now:>8} {peak:>8}  {suggested}");
     }
 }
 
 pub fn main(options: Options) -> Outcome {
     if let (true, Some(job)) = (options.here, options.job) {
-        let node = env::var("SLURMD_NODENAME")?;
-        println!("{node} {}", read_ledger(&node, job)?.to_words());
-        return Ok(());
+        return Ok(print_here(job)?);
     }
     let mut jobs = controller::snapshot(true)?.jobs;
     jobs.retain(|job| requested(job, 0).is_some());
-    // SAFETY: getuid has no preconditions.
-    let me = unsafe { libc::getuid() };
+    let me = uzers::get_current_uid();
     let own = jobs
         .iter()
         .filter(|job| job.user == me && job.phase == Phase::Holding)
         .map(|job| job.id);
-    let mut rows = Vec::new();
+    let mut rows_by_job = Vec::new();
     for id in options.job.map_or_else(|| own.collect(), |id| vec![id]) {
-        let found = match jobs.iter().find(|job| job.id == id) {
+        let rows = match jobs.iter().find(|job| job.id == id) {
             Some(job) if job.phase == Phase::Holding => of_running(job)?,
-            Some(job) if job.phase == Phase::Pending => Err(format!(
-                "job {id} has not started; see `sgpumem check --job {id}`"
+            Some(job) if job.phase == Phase::Pending => Err(error!(
+                Request,
+                "job {id} has not started", "see `sgpumem check --job {id}`"
             ))?,
             known => vec![of_finished(id, known)?],
         };
-        rows.push((id, found));
+        rows_by_job.push((id, rows));
     }
     println!(
         "{:<10} {:<12} {:>11} {:>8} {:>8}  SUGGESTED",
         "JOB", "NODE", "REQUEST_MIB", "NOW_MIB", "PEAK_MIB"
     );
-    for (id, rows) in rows {
+    for (id, rows) in rows_by_job {
         print_rows(id, &rows);
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_with_an_older_sgpumem_gives_no_share() {
+        let reading = Reading::from_words("500 2000 0 8192");
+        assert_eq!((reading.figures.peak, reading.share), (2000, None));
+        assert_eq!(reading.to_words(), "500 2000 0 8192 0");
+    }
+
+    #[test]
+    fn accounting_gives_the_share_of_a_node_and_the_highest_sample() {
+        let allocated =
+            "cpu=2,gres/gpu_mem:a100=1,gres/gpu_mem=8192,node=2\ngres/gpu_mem=100,node=1";
+        assert_eq!(allocated_per_node(allocated), Some(4096));
+        assert_eq!(allocated_per_node("cpu=2,node=2"), None);
+        let sampled = "\ncpu=00:00:01,gres/gpumem=3145728,mem=9G\ngres/gpumem=2M,gres/gpuutil=70";
+        assert_eq!(sampled_peak_mib(sampled), Some(3));
+    }
 }

@@ -1,9 +1,10 @@
 //! `sgpumem watch`: runs the watchdog for this host's node.
 
+use gpu_mem_model::error;
 use gpu_mem_node::config_files::{own_node, slurm_conf_path};
 use gpu_mem_node::settings;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -13,11 +14,13 @@ pub struct Options {
 }
 
 pub fn main(options: Options) -> Outcome {
-    // SAFETY: geteuid has no preconditions.
-    if unsafe { libc::geteuid() } != 0 {
-        Err("the watchdog must run as root; start it with `systemctl start sgpumem-watch`")?;
+    if uzers::get_effective_uid() != 0 {
+        Err(error!(
+            Request,
+            "the watchdog must run as root", "start it with `systemctl start sgpumem-watch`"
+        ))?;
     }
     let path = slurm_conf_path();
     let node = options.node.unwrap_or_else(own_node);
-    gpu_mem_watchdog::watch(&node, settings::read(&path)?)
+    match gpu_mem_watchdog::watch(&node, settings::read(&path)?)? {}
 }

@@ -1,19 +1,28 @@
-//! A job's ledger, from outside. Its user can write anything there, or cut it short, so it is
-//! read and never mapped, and decides nothing about any other job.
+//! A job's ledger for one card, from outside the guard. Its user can write anything there, or cut
+//! it short, so it is read and never mapped, and decides nothing about any other job.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::fd::IntoRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use gpu_mem_ledger::{Ledger, SLOTS, slot_offset};
+use gpu_mem_ledger::layout::{Ledger, SLOTS, VERSION, slot_offset};
+use gpu_mem_model::Result;
 use gpu_mem_model::report::usage::{Figures, mib};
+use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::io::FdFlags;
+use rustix::process::{Flock, FlockType};
 
-/// In bytes. The first two are the guard's count or the watchdog's, whichever is higher.
+use crate::version;
+
+/// A job's use of one card, in bytes. `now` and `peak` are the guard's count or the watchdog's,
+/// whichever is higher.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Use {
+    /// 0 if the ledger does not say.
+    pub share: u64,
     pub now: u64,
     pub peak: u64,
     /// The most that the job would have held, had a refused request been granted.
@@ -32,73 +41,92 @@ impl Use {
 pub struct LedgerFile(File);
 
 impl LedgerFile {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        // Its owner could hold a lease on it, for which a plain open would wait.
-        OpenOptions::new()
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)
-            .map(Self)
-    }
-
-    fn number(&self, offset: usize) -> u64 {
-        let mut bytes = [0; 8];
-        self.0
-            .read_exact_at(&mut bytes, offset as u64)
-            .map_or(0, |()| u64::from_ne_bytes(bytes))
-    }
-
-    fn has_owner(&self, slot: usize) -> bool {
-        let mut lock = libc::flock {
-            l_type: libc::F_WRLCK as i16,
-            l_whence: libc::SEEK_SET as i16,
-            l_start: slot_offset(slot) as i64,
-            l_len: 1,
-            l_pid: 0,
+    /// `None` if it cannot be opened, and an error if its version is too new.
+    pub fn open(path: &Path) -> Result<Option<Self>> {
+        // Its owner could hold a lease on it, for which a blocking open would wait.
+        let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let Ok(file) = rustix::fs::open(path, flags, Mode::empty()) else {
+            return Ok(None);
         };
-        // SAFETY: the descriptor is open, and the call only fills in `lock`.
-        let asked = unsafe { libc::fcntl(self.0.as_raw_fd(), libc::F_OFD_GETLK, &mut lock) };
-        asked == 0 && lock.l_type != libc::F_UNLCK as i16
+        let ledger = Self(file.into());
+        let found = u32::from_ne_bytes(ledger.bytes_at(offset_of!(Ledger, version)));
+        version::check(path, found, VERSION)?;
+        Ok(Some(ledger))
     }
 
-    fn set_number(&self, offset: usize, number: u64) -> io::Result<()> {
-        self.0.write_all_at(&number.to_ne_bytes(), offset as u64)
-    }
-
-    /// Makes an empty file the ledger of a job with this share.
-    pub(crate) fn begin(file: File, share_bytes: u64) -> io::Result<()> {
+    /// Makes an empty file a ledger. `share` is in bytes, and 0 outside Slurm.
+    pub fn begin(file: File, share: u64) -> io::Result<Self> {
         file.set_len(size_of::<Ledger>() as u64)?;
-        Self(file).set_number(offset_of!(Ledger, share), share_bytes)
+        file.write_all_at(&VERSION.to_ne_bytes(), offset_of!(Ledger, version) as u64)?;
+        let ledger = Self(file);
+        ledger.set_figure(offset_of!(Ledger, share), share)?;
+        Ok(ledger)
     }
 
-    /// What the guards of the job's live processes count.
+    /// Makes a ledger with no name, which lasts as long as this process, also through `exec`, and
+    /// returns a path to it. Children reach it by that path even if they close their descriptors,
+    /// and no other user can.
+    pub fn begin_anonymous() -> io::Result<String> {
+        const CLEAR_OF_REDIRECTIONS: i32 = 100;
+        let file = rustix::fs::memfd_create("gpu-mem-ledger", MemfdFlags::CLOEXEC)?;
+        let kept = rustix::io::fcntl_dupfd_cloexec(&file, CLEAR_OF_REDIRECTIONS)?;
+        rustix::io::fcntl_setfd(&kept, FdFlags::empty())?;
+        Self::begin(file.into(), 0)?;
+        let (pid, descriptor) = (std::process::id(), kept.into_raw_fd());
+        Ok(format!("/proc/{pid}/fd/{descriptor}"))
+    }
+
+    /// What lies past the file's end reads as zeros.
+    fn bytes_at<const LENGTH: usize>(&self, offset: usize) -> [u8; LENGTH] {
+        let mut bytes = [0; LENGTH];
+        let read = self.0.read_exact_at(&mut bytes, offset as u64);
+        read.map_or([0; LENGTH], |()| bytes)
+    }
+
+    fn figure(&self, offset: usize) -> u64 {
+        u64::from_ne_bytes(self.bytes_at(offset))
+    }
+
+    fn set_figure(&self, offset: usize, figure: u64) -> io::Result<()> {
+        self.0.write_all_at(&figure.to_ne_bytes(), offset as u64)
+    }
+
+    /// `F_GETLK` also reports the open file description locks that the guard takes.
+    fn has_live_owner(&self, slot: usize) -> bool {
+        let probe = Flock {
+            start: slot_offset(slot) as u64,
+            length: 1,
+            ..FlockType::WriteLock.into()
+        };
+        matches!(rustix::process::fcntl_getlk(&self.0, &probe), Ok(Some(_)))
+    }
+
+    /// The bytes that the guards of the job's live processes count.
     pub fn guarded(&self) -> u64 {
-        let slots = self
-            .number(offset_of!(Ledger, slots_used))
-            .min(SLOTS as u64) as usize;
-        let live = (0..slots).filter(|&slot| self.has_owner(slot));
-        live.map(|slot| self.number(slot_offset(slot)))
+        let used = u32::from_ne_bytes(self.bytes_at(offset_of!(Ledger, slots_used)));
+        (0..SLOTS.min(used as usize))
+            .filter(|&slot| self.has_live_owner(slot))
+            .map(|slot| self.figure(slot_offset(slot)))
             .fold(0, u64::saturating_add)
     }
 
     pub fn read(&self) -> Use {
-        let guarded_peak = self.number(offset_of!(Ledger, guarded_peak));
+        let watched_now = self.figure(offset_of!(Ledger, watched_now));
+        let watched_peak = self.figure(offset_of!(Ledger, watched_peak));
         Use {
-            now: self
-                .guarded()
-                .max(self.number(offset_of!(Ledger, watched_now))),
-            peak: guarded_peak.max(self.number(offset_of!(Ledger, watched_peak))),
-            needed: self.number(offset_of!(Ledger, needed)),
+            share: self.figure(offset_of!(Ledger, share)),
+            now: watched_now.max(self.guarded()),
+            peak: watched_peak.max(self.figure(offset_of!(Ledger, guarded_peak))),
+            needed: self.figure(offset_of!(Ledger, needed)),
         }
     }
 
-    /// Stores what the watchdog sees. Setting the size keeps the file from filling /run.
+    /// Stores what the watchdog sees. Setting the length keeps the file from filling /run.
     pub fn note_watched(&self, now: u64, uncounted: u64) -> io::Result<()> {
-        let peak = now.max(self.number(offset_of!(Ledger, watched_peak)));
+        let peak = now.max(self.figure(offset_of!(Ledger, watched_peak)));
         self.0.set_len(size_of::<Ledger>() as u64)?;
-        self.set_number(offset_of!(Ledger, watched_now), now)?;
-        self.set_number(offset_of!(Ledger, watched_peak), peak)?;
-        self.set_number(offset_of!(Ledger, uncounted), uncounted)
+        self.set_figure(offset_of!(Ledger, watched_now), now)?;
+        self.set_figure(offset_of!(Ledger, watched_peak), peak)?;
+        self.set_figure(offset_of!(Ledger, uncounted), uncounted)
     }
 }

@@ -1,125 +1,194 @@
 //! Prometheus metrics, for node_exporter's textfile collector.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::{fs, io};
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::{self, Write as _};
 
-use gpu_mem_state::records::NodeFolder;
+use gpu_mem_state::grant::Grant;
+use gpu_mem_state::records::Loaded;
 
-use super::Watched;
-use super::survey::Listed;
+use crate::holdings::{Listed, holdings, processes_of};
 
-fn family(
-    text: &mut String,
-    name: &str,
-    kind: &str,
-    help: &str,
-    samples: impl Iterator<Item = (String, u64)>,
-) {
-    let _ = writeln!(
-        text,
-        "# HELP slurm_gpu_mem_{name} {help}\n# TYPE slurm_gpu_mem_{name} {kind}"
-    );
-    samples.for_each(|(labels, value)| _ = writeln!(text, "slurm_gpu_mem_{name}{labels} {value}"));
+/// What the metrics are made from.
+pub struct NodeState<'a> {
+    pub loaded: &'a Loaded,
+    pub grants: &'a [Grant],
+    /// `None` if NVML was not asked.
+    pub listed: Option<&'a [Listed]>,
+    pub jobs_stopped: u64,
 }
 
-pub fn write(
-    file: &str,
-    node: &NodeFolder,
-    watched: &BTreeMap<u32, Watched>,
-    listed: Option<&[Listed]>,
-    stopped: u64,
-) -> io::Result<()> {
-    let loaded = node.loaded().unwrap_or_default();
-    let shares: Vec<_> = node
-        .job_ids()
-        .into_iter()
-        .filter_map(|id| node.job(id).share())
-        .collect();
-    let cards = |value: &dyn Fn(&str, u64) -> u64| {
-        let known = loaded.table.cards.iter().zip(&loaded.pools).enumerate();
-        let known =
-            known.filter_map(|(index, (card, &mib))| Some((index, card.uuid.as_deref()?, mib)));
-        known
-            .map(|(index, uuid, mib)| {
-                (
-                    format!("{{gpu=\"{index}\",uuid=\"{uuid}\"}}"),
-                    value(uuid, mib),
-                )
-            })
-            .collect::<Vec<_>>()
-            .into_iter()
-    };
-    let jobs = |value: &dyn Fn(u32, u64) -> u64| {
-        let labelled = shares.iter().map(|share| {
-            (
-                format!("{{job_id=\"{}\",uid=\"{}\"}}", share.job, share.user),
-                value(share.job, share.mib),
-            )
-        });
-        labelled.collect::<Vec<_>>().into_iter()
-    };
-    let allocated = |uuid: &str, _| {
-        shares
-            .iter()
-            .filter(|share| share.card.as_deref() == Some(uuid))
-            .map(|share| share.mib << 20)
-            .sum()
-    };
-    let used = |uuid: &str, _| {
-        (listed.unwrap_or_default().iter())
-            .filter(|(process, _)| process.uuid == uuid)
-            .map(|(process, _)| process.bytes)
-            .sum()
-    };
+/// A metric's samples, each with its labels.
+type Samples = Vec<(String, u64)>;
 
-    let mut text = String::new();
-    family(
-        &mut text,
-        "card_size_bytes",
-        "gauge",
-        "The card's pool.",
-        cards(&|_, mib| mib << 20),
-    );
-    family(
-        &mut text,
-        "card_allocated_bytes",
-        "gauge",
-        "The shares of jobs that have a step on the card.",
-        cards(&allocated),
-    );
-    family(
-        &mut text,
-        "card_used_bytes",
-        "gauge",
-        "What all processes hold on the card.",
-        cards(&used).filter(|_| listed.is_some()),
-    );
-    family(
-        &mut text,
-        "job_share_bytes",
-        "gauge",
-        "The job's share on this node.",
-        jobs(&|_, mib| mib << 20),
-    );
-    let job_used = |job, _| watched.get(&job).map_or(0, |job: &Watched| job.used);
-    family(
-        &mut text,
-        "job_used_bytes",
-        "gauge",
-        "What the job's processes hold.",
-        jobs(&job_used),
-    );
-    family(
-        &mut text,
-        "jobs_stopped_total",
-        "counter",
-        "Jobs ended for passing their share.",
-        [(String::new(), stopped)].into_iter(),
-    );
-    // The collector must never see half a file.
+impl NodeState<'_> {
+    /// The labels, UUID and pool in MiB of each card that NVML has named.
+    fn cards(&self) -> impl Iterator<Item = (String, &str, u64)> {
+        let cards = self.loaded.table.cards.iter().zip(&self.loaded.pools);
+        cards.enumerate().filter_map(|(index, (card, &pool_mib))| {
+            let uuid = card.uuid.as_deref()?;
+            Some((format!("gpu=\"{index}\",uuid=\"{uuid}\""), uuid, pool_mib))
+        })
+    }
+
+    fn allocated_on(&self, uuid: &str) -> u64 {
+        let shares = self.grants.iter().flat_map(|grant| &grant.cards);
+        let on_card = shares.filter(|share| share.uuid.as_deref() == Some(uuid));
+        on_card.map(|share| share.bytes()).sum()
+    }
+
+    fn used_on(&self, uuid: &str) -> Option<u64> {
+        let on_card = self.listed?.iter().filter(|one| one.process.uuid == uuid);
+        Some(on_card.map(|one| one.process.bytes).sum())
+    }
+
+    fn write_cards(&self, text: &mut String) {
+        let [mut size, mut allocated, mut used]: [Samples; 3] = Default::default();
+        for (labels, uuid, pool_mib) in self.cards() {
+            size.push((labels.clone(), pool_mib << 20));
+            allocated.push((labels.clone(), self.allocated_on(uuid)));
+            used.extend(self.used_on(uuid).map(|bytes| (labels, bytes)));
+        }
+        write_metric(text, "card_size_bytes", "The card's pool.", size);
+        let help = "The shares of jobs that have a step on the card.";
+        write_metric(text, "card_allocated_bytes", help, allocated);
+        let help = "What all processes hold on the card.";
+        write_metric(text, "card_used_bytes", help, used);
+    }
+
+    fn write_jobs(&self, text: &mut String) {
+        let listed = self.listed.unwrap_or_default();
+        let [mut share, mut used, mut card_share, mut card_used]: [Samples; 4] = Default::default();
+        for grant in self.grants {
+            let job = format!("job_id=\"{}\",uid=\"{}\"", grant.job, grant.user);
+            share.push((job.clone(), grant.total_mib() << 20));
+            let bytes = processes_of(grant.job, listed).map(|process| process.bytes);
+            used.push((job.clone(), bytes.sum()));
+            for held in holdings(grant, listed) {
+                if let Some((card, ..)) = self.cards().find(|card| Some(card.1) == held.uuid) {
+                    card_share.push((format!("{job},{card}"), held.share));
+                    card_used.push((format!("{job},{card}"), held.used));
+                }
+            }
+        }
+        write_metric(
+            text,
+            "job_share_bytes",
+            "The job's share on this node.",
+            share,
+        );
+        write_metric(
+            text,
+            "job_used_bytes",
+            "What the job's processes hold.",
+            used,
+        );
+        let help = "The job's share of the card.";
+        write_metric(text, "job_card_share_bytes", help, card_share);
+        let help = "What the job's processes hold on the card.";
+        write_metric(text, "job_card_used_bytes", help, card_used);
+    }
+
+    pub fn to_text(&self) -> String {
+        let mut text = String::new();
+        self.write_cards(&mut text);
+        self.write_jobs(&mut text);
+        let stopped = vec![(String::new(), self.jobs_stopped)];
+        let help = "Jobs ended for passing their share.";
+        write_metric(&mut text, "jobs_stopped_total", help, stopped);
+        text
+    }
+}
+
+/// By Prometheus's convention, a name that ends in `_total` is a counter.
+fn write_metric(text: &mut String, name: &str, help: &str, samples: Samples) {
+    let kind = if name.ends_with("_total") {
+        "counter"
+    } else {
+        "gauge"
+    };
+    let name = format!("slurm_gpu_mem_{name}");
+    let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+    for (labels, value) in samples {
+        let _ = match labels.as_str() {
+            "" => writeln!(text, "{name} {value}"),
+            _ => writeln!(text, "{name}{{{labels}}} {value}"),
+        };
+    }
+}
+
+/// The collector must never see half a file. Its folder may be another user's, so the draft is made
+/// anew, and a link that was left in its place is not followed.
+pub fn publish(file: &str, text: &str) -> io::Result<()> {
     let draft = format!("{file}.new");
     let _ = fs::remove_file(&draft);
-    io::Write::write_all(&mut fs::File::create_new(&draft)?, text.as_bytes())?;
+    File::create_new(&draft)?.write_all(text.as_bytes())?;
     fs::rename(draft, file)
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_mem_model::node::cards::Card;
+
+    use super::*;
+    use crate::examples::{grant, in_job};
+
+    /// Each sample without the prefix and the quotes, and with its value in MiB.
+    fn samples(listed: Option<&[Listed]>) -> Vec<String> {
+        let mut loaded = Loaded::default();
+        for uuid in ["A", "B"] {
+            loaded.pools.push(8000);
+            loaded.table.cards.push(Card {
+                uuid: Some(uuid.to_owned()),
+                ..Card::default()
+            });
+        }
+        let state = NodeState {
+            loaded: &loaded,
+            grants: &[
+                grant(7, &[("A", 2000), ("B", 1000)]),
+                grant(8, &[("B", 500)]),
+            ],
+            listed,
+            jobs_stopped: 0,
+        };
+        let sample = |line: &str| {
+            let (name, bytes) = line.strip_prefix("slurm_gpu_mem_")?.split_once(' ')?;
+            let mib = bytes.parse::<u64>().unwrap() >> 20;
+            Some(format!("{} {mib}", name.replace('"', "")))
+        };
+        state.to_text().lines().filter_map(sample).collect()
+    }
+
+    #[test]
+    fn a_job_on_two_cards_counts_on_each_and_in_total() {
+        let samples = samples(Some(&[
+            in_job(7, "A", 300),
+            in_job(7, "B", 40),
+            in_job(8, "B", 5),
+        ]));
+        for expected in [
+            "card_size_bytes{gpu=1,uuid=B} 8000",
+            "card_allocated_bytes{gpu=0,uuid=A} 2000",
+            "card_allocated_bytes{gpu=1,uuid=B} 1500",
+            "card_used_bytes{gpu=1,uuid=B} 45",
+            "job_share_bytes{job_id=7,uid=2} 3000",
+            "job_used_bytes{job_id=7,uid=2} 340",
+            "job_card_share_bytes{job_id=7,uid=2,gpu=1,uuid=B} 1000",
+            "job_card_used_bytes{job_id=7,uid=2,gpu=0,uuid=A} 300",
+            "job_card_used_bytes{job_id=7,uid=2,gpu=1,uuid=B} 40",
+        ] {
+            assert!(
+                samples.contains(&expected.to_owned()),
+                "{expected}: {samples:#?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_cards_use_is_left_out_when_nvml_was_not_asked() {
+        let has_use = |samples: Vec<String>| samples.iter().any(|one| one.starts_with("card_used"));
+        assert!(has_use(samples(Some(&[]))));
+        assert!(!has_use(samples(None)));
+    }
 }

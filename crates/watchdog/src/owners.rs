@@ -1,102 +1,146 @@
-//! Which job a process belongs to, by what only root controls: ancestry and Slurm's cgroups.
+//! Which job a process belongs to, by what only root controls: its ancestors and Slurm's cgroups.
 
 use std::collections::HashMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
-use gpu_mem_state::process::name_and_parent;
-use gpu_mem_state::records::NodeFolder;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
+    /// The job with this id, which has a share.
     Share(u32),
+    /// A job with no share.
     OtherJob,
+    /// No job: the process is outside Slurm.
     Outside,
+    /// The process has ended.
     Gone,
 }
 
-pub struct Owners {
+/// What the kernel says of processes. It has no answer for one that has ended.
+pub trait Processes {
+    fn parent(&self, pid: u32) -> Option<u32>;
+    /// Any user can give a process that name, so it must also be root's.
+    fn is_slurmstepd(&self, pid: u32) -> bool;
+    /// For each hierarchy, its number and the process's path in it, such as `0:/system.slice`.
+    fn cgroups(&self, pid: u32) -> Vec<String>;
+}
+
+pub struct Owners<P> {
+    processes: P,
     jobs_by_stepd: HashMap<u32, u32>,
-    /// Lines of /proc/PID/cgroup, cut off at the job's own folder.
+    /// Each job's own folder in each hierarchy, with a final slash.
     job_cgroups: Vec<(String, u32)>,
 }
 
-fn cgroups(pid: u32) -> String {
-    fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()
+/// The job's part of a slurmstepd's cgroup, if Slurm made that cgroup.
+fn job_cgroup(stepds_cgroup: &str, job: u32) -> Option<String> {
+    let folder = match stepds_cgroup.split_once("/step_") {
+        Some((above_step, _)) => above_step,
+        None if stepds_cgroup.ends_with(&format!("/job_{job}")) => stepds_cgroup,
+        None => return None,
+    };
+    Some(format!("{folder}/"))
 }
 
-/// The job's part of a slurmstepd's cgroup line, if Slurm made that cgroup.
-fn job_cgroup(line: &str, job: u32) -> Option<String> {
-    let above_step = line.split_once("/step_").map(|(job, _)| job);
-    above_step
-        .or(line.ends_with(&format!("/job_{job}")).then_some(line))
-        .map(|job| format!("{job}/"))
-}
-
-impl Owners {
-    pub fn read(folder: &NodeFolder) -> Self {
-        let mut owners = Self {
-            jobs_by_stepd: HashMap::new(),
-            job_cgroups: Vec::new(),
-        };
-        for job in folder.job_ids() {
-            for stepd in folder.job(job).stepds() {
-                owners.jobs_by_stepd.insert(stepd, job);
-                owners.job_cgroups.extend(
-                    cgroups(stepd)
-                        .lines()
-                        .filter_map(|line| Some((job_cgroup(line, job)?, job))),
-                );
+impl<P: Processes> Owners<P> {
+    /// `jobs_by_stepd` has the pid of each live slurmstepd of a job with a share.
+    pub fn new(processes: P, jobs_by_stepd: HashMap<u32, u32>) -> Self {
+        let mut job_cgroups = Vec::new();
+        for (&stepd, &job) in &jobs_by_stepd {
+            for cgroup in processes.cgroups(stepd) {
+                job_cgroups.extend(job_cgroup(&cgroup, job).map(|folder| (folder, job)));
             }
         }
-        owners
+        Self {
+            processes,
+            jobs_by_stepd,
+            job_cgroups,
+        }
     }
 
     pub fn of(&self, pid: u32) -> Owner {
-        let Some((_, mut ancestor)) = name_and_parent(pid) else {
+        let Some(parent) = self.processes.parent(pid) else {
             return Owner::Gone;
         };
-        let mut found = Owner::Outside;
-        while let Some((name, parent)) = name_and_parent(ancestor) {
-            if let Some(&job) = self.jobs_by_stepd.get(&ancestor) {
-                return Owner::Share(job);
-            }
-            if name == "slurmstepd"
-                && fs::metadata(format!("/proc/{ancestor}")).is_ok_and(|process| process.uid() == 0)
-            {
-                found = Owner::OtherJob;
-            }
-            ancestor = parent;
+        let ancestors = || std::iter::successors(Some(parent), |&pid| self.processes.parent(pid));
+        let by_ancestor = ancestors().find_map(|pid| self.jobs_by_stepd.get(&pid).copied());
+        match by_ancestor.or_else(|| self.job_by_cgroup(pid)) {
+            Some(job) => Owner::Share(job),
+            None if ancestors().any(|pid| self.processes.is_slurmstepd(pid)) => Owner::OtherJob,
+            None => Owner::Outside,
         }
-        // A login that pam_slurm_adopt has put in a job descends from sshd.
-        let lines = cgroups(pid);
-        let within = |prefix: &str| {
-            lines
-                .lines()
-                .any(|line| format!("{line}/").starts_with(prefix))
+    }
+
+    /// For a login that pam_slurm_adopt has put in a job, which descends from sshd.
+    fn job_by_cgroup(&self, pid: u32) -> Option<u32> {
+        let cgroups = self.processes.cgroups(pid);
+        let is_inside = |folder: &str| {
+            let mut own = cgroups.iter();
+            own.any(|cgroup| format!("{cgroup}/").starts_with(folder))
         };
-        self.job_cgroups
+        let (_, job) = self
+            .job_cgroups
             .iter()
-            .find(|(prefix, _)| within(prefix))
-            .map_or(found, |&(_, job)| Owner::Share(job))
+            .find(|(folder, _)| is_inside(folder))?;
+        Some(*job)
     }
 }
 
-#[test]
-fn a_jobs_cgroup_is_found_only_where_slurm_made_one() {
-    let v2 = "0::/system.slice/slurmstepd.scope/job_7/step_0/slurm";
-    assert_eq!(
-        job_cgroup(v2, 7).as_deref(),
-        Some("0::/system.slice/slurmstepd.scope/job_7/")
-    );
-    assert_eq!(
-        job_cgroup("4:freezer:/slurm/uid_2/job_7", 7).as_deref(),
-        Some("4:freezer:/slurm/uid_2/job_7/")
-    );
-    // From 26.05 the folder is not named by the job's number.
-    assert_eq!(
-        job_cgroup("0::/slurmstepd.scope/s28XMB7VWZV700/step_batch/slurm", 7).as_deref(),
-        Some("0::/slurmstepd.scope/s28XMB7VWZV700/")
-    );
-    assert_eq!(job_cgroup("0::/system.slice/slurmd.service", 7), None);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each row is a pid, its parent, its name and its cgroup.
+    impl Processes for &[(u32, u32, &str, &str)] {
+        fn parent(&self, pid: u32) -> Option<u32> {
+            self.iter().find(|row| row.0 == pid).map(|row| row.1)
+        }
+
+        fn is_slurmstepd(&self, pid: u32) -> bool {
+            self.iter().any(|row| (row.0, row.2) == (pid, "slurmstepd"))
+        }
+
+        fn cgroups(&self, pid: u32) -> Vec<String> {
+            let own = self.iter().filter(|row| row.0 == pid);
+            own.map(|row| row.3.to_owned()).collect()
+        }
+    }
+
+    #[test]
+    fn a_process_belongs_to_the_job_of_its_ancestor_or_its_cgroup() {
+        let table = [
+            (1, 0, "init", "0:/"),
+            (10, 1, "slurmstepd", "0:/slurm/job_7/step_0/slurm"),
+            (11, 10, "bash", "0:/"),
+            (12, 11, "grandchild", "0:/"),
+            (20, 1, "slurmstepd", "0:/slurm/job_70/step_0/slurm"),
+            (21, 20, "whole-gpu", "0:/slurm/job_70/step_0/user"),
+            (30, 1, "sshd", "0:/ssh"),
+            (31, 30, "adopted", "0:/slurm/job_7/step_extern/user"),
+            (32, 30, "login", "0:/ssh"),
+        ];
+        let owners = Owners::new(&table[..], [(10, 7)].into());
+        assert_eq!(owners.of(12), Owner::Share(7));
+        assert_eq!(owners.of(31), Owner::Share(7));
+        assert_eq!(owners.of(21), Owner::OtherJob);
+        assert_eq!(owners.of(32), Owner::Outside);
+        assert_eq!(owners.of(99), Owner::Gone);
+    }
+
+    #[test]
+    fn a_jobs_cgroup_is_found_only_where_slurm_made_one() {
+        let v2 = "0:/system.slice/slurmstepd.scope/job_7/step_0/slurm";
+        assert_eq!(
+            job_cgroup(v2, 7).as_deref(),
+            Some("0:/system.slice/slurmstepd.scope/job_7/")
+        );
+        assert_eq!(
+            job_cgroup("4:/slurm/uid_2/job_7", 7).as_deref(),
+            Some("4:/slurm/uid_2/job_7/")
+        );
+        // From 26.05 the folder is not named by the job's number.
+        assert_eq!(
+            job_cgroup("0:/slurmstepd.scope/s28XMB7VWZV700/step_batch/slurm", 7).as_deref(),
+            Some("0:/slurmstepd.scope/s28XMB7VWZV700/")
+        );
+        assert_eq!(job_cgroup("0:/system.slice/slurmd.service", 7), None);
+    }
 }

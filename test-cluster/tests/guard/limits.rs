@@ -3,28 +3,12 @@
 use serde_json::json;
 use test_cluster::{Workbench, driver};
 
-use crate::{ROUTES, under, usual};
+use crate::{KINDS, ROUTES, under, usual};
 
 #[test]
 fn every_kind_by_every_route() {
     let bench = usual();
-    let kinds = [
-        "alloc",
-        "pitched",
-        "managed",
-        "async",
-        "pool",
-        "mapped",
-        "array",
-        "array3d",
-        "mipmap",
-        "graph",
-        "node",
-        "captured",
-        "module",
-        "managedpool",
-    ];
-    for (kind, route) in kinds
+    for (kind, route) in KINDS
         .iter()
         .flat_map(|kind| ROUTES.map(|route| (kind, route)))
     {

@@ -7,12 +7,31 @@ mod limits;
 mod manners;
 mod processes;
 mod terms;
+mod two_cards;
 
 use serde_json::json;
 use test_cluster::{Workbench, driver};
 
 /// The ways in which `cuda-client` finds the driver's functions.
 const ROUTES: [&str; 4] = ["", "dlsym", "per-thread", "old-resolver"];
+
+/// `cuda-client`'s words for each kind of memory that is charged.
+const KINDS: [&str; 14] = [
+    "alloc",
+    "pitched",
+    "managed",
+    "async",
+    "pool",
+    "mapped",
+    "array",
+    "array3d",
+    "mipmap",
+    "graph",
+    "node",
+    "captured",
+    "module",
+    "managedpool",
+];
 
 /// One card of 24 GiB, on which a context takes 300 MiB.
 fn usual() -> Workbench {

@@ -80,6 +80,9 @@ fn a_corrupt_ledger_harms_only_its_job() {
     assert_eq!(running.ask("alloc:3000"), "oom");
     drop(running);
     assert_eq!(bench.client(2048).ask("alloc:1750 alloc:1748"), "oom ok");
+    // With a version that the guard knows, it is mapped, and its figures are used.
+    bench.record_share(2048);
+    assert_eq!(bench.client(2048).ask("alloc:1750 alloc:1748"), "oom ok");
     // One that is cut short is not mapped at all.
     fs::write(bench.path("ledger"), "").unwrap();
     assert_eq!(bench.client(2048).ask("alloc:1750 alloc:1748"), "oom ok");

@@ -95,9 +95,9 @@ fn every_way_past_the_guard_ends_that_job_and_no_other() {
     let greedy = "cuda-client alloc:700 hold";
     let tricks = [
         format!("env -u LD_PRELOAD {greedy}"),
-        format!("SLURM_GPU_MEM_GUARD=9999,9999,0,,/ SLURM_GPU_MEM_ON_NODE=9999 SLURM_JOB_ID={} {greedy}", neighbour.id),
+        format!("SLURM_GPU_MEM_GUARD=version:2,step:0,card:,job_mib:9999,step_mib:9999,ledger:/ SLURM_GPU_MEM_ON_NODE=9999 SLURM_JOB_ID={} {greedy}", neighbour.id),
         format!("(env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES=1 setsid {ROOT}/bin/{greedy} &) </dev/null &>/dev/null"),
-        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*,}; cuda-client alloc:400 hold & cuda-client alloc:400 hold".to_owned(),
+        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*ledger:}; cuda-client alloc:400 hold & cuda-client alloc:400 hold".to_owned(),
         "cuda-client bypass alloc:700 hold".to_owned(),
     ];
     let jobs: Vec<_> = tricks
@@ -252,4 +252,100 @@ fn a_ledger_is_its_users_alone_and_nothing_is_left_after_any_end() {
     let cancelled = cluster.submit("--gres=gpu_mem:1G");
     cancelled.runs().cancel();
     cluster.wait_for(leftovers);
+}
+
+/// Runs `script` once the test has made the file `ID.go`, so that it can edit the job's records first.
+fn held_back<'a>(cluster: &'a Cluster, script: &str) -> Job<'a, Cluster> {
+    let wait = "until [ -e $SLURM_JOB_ID.go ]; do sleep 0.05; done";
+    let job = cluster.submit_script("--gres=gpu_mem:1G", &format!("({wait}; {script}) &"));
+    job.runs();
+    job
+}
+
+fn edit_records_and_go(cluster: &Cluster, job: &Job<Cluster>, edit: &str) {
+    let id = &job.id;
+    cluster
+        .admin(&format!(
+            "(cd /run/slurm-gpu-mem/n1/{id} && {edit}) && touch {id}.go"
+        ))
+        .ok();
+}
+
+/// The scheduler gives a share of one card, so this adds the second as slurmstepd would record it.
+fn with_both_cards<'a>(cluster: &'a Cluster, script: &str) -> Job<'a, Cluster> {
+    let uuid = "GPU-01000000-0000-0000-0000-000000000000";
+    let terms = format!(
+        "SLURM_GPU_MEM_GUARD+=,card:{uuid},job_mib:1024,step_mib:1024,ledger:${{SLURM_GPU_MEM_GUARD##*ledger:}}.1"
+    );
+    let job = held_back(cluster, &format!("{terms}; {script}"));
+    assert_eq!(job.card(), "0");
+    let add_card = format!(r#"sed -i 's/}}]/}},{{"uuid":"{uuid}","mib":1024}}]/' share"#);
+    edit_records_and_go(
+        cluster,
+        &job,
+        &format!("cp -p ledger ledger.1 && {add_card}"),
+    );
+    job
+}
+
+#[test]
+fn a_grant_of_two_cards_is_watched_and_reported_card_by_card() {
+    let cluster = watched(setup(1).site(&format!("MetricsFile={ROOT}/work/gpu.prom")));
+    let job = with_both_cards(
+        &cluster,
+        "cuda-client alloc:900 hold >first & CUDA_VISIBLE_DEVICES=1 cuda-client alloc:600 alloc:600 hold &>second",
+    );
+    let id = &job.id;
+    for (card, mib) in [(0, 1000u64), (1, 700)] {
+        let labels = format!("job_id=\"{id}\",uid=\"2\",gpu=\"{card}\"");
+        let sample = format!("job_card_used_bytes{{{labels},.* {}$", mib << 20);
+        cluster.wait_for(&format!("grep '{sample}' gpu.prom"));
+    }
+    cluster.wait_for("grep -x oom second");
+    assert_eq!(
+        cluster.user("sgpumem usage | tail -n +2 | tr -s ' '").ok(),
+        format!("{id} n1:0 1024 1000 1000 gpu_mem:1500M\n{id} n1:1 1024 700 700 gpu_mem:1500M")
+    );
+
+    // It is within its total of 2 GiB, but not within its share of the second card.
+    let lopsided = with_both_cards(
+        &cluster,
+        "CUDA_VISIBLE_DEVICES=1 cuda-client bypass alloc:1200 hold",
+    );
+    is_ended_with(&lopsided, "it uses 1300 MiB of GPU memory on GPU-01");
+    job.finish();
+    let output = job.output();
+    let lines = output
+        .lines()
+        .map(|line| line.split_once("gpu_mem: ").unwrap().1);
+    assert_eq!(
+        lines.collect::<Vec<_>>(),
+        [
+            "peak GPU memory use on card 0 was 1000 MiB of the 1024 MiB requested",
+            "peak GPU memory use on card 1 was 700 MiB of the 1024 MiB requested; a request that would have \
+             made it 1300 MiB was refused; ask for --gres=gpu_mem:1500M or more",
+        ]
+    );
+}
+
+#[test]
+fn a_grant_that_is_too_new_is_named_and_its_total_still_holds() {
+    let cluster = watched(setup(1));
+    let [within, over] = [900, 1200].map(|mib| {
+        let job = held_back(&cluster, &holding(&format!("bypass alloc:{mib}")));
+        let newer = r#"sed -i 's/"version":2/"version":3/; s/"cards":/"cards":0,"more":/' share"#;
+        edit_records_and_go(&cluster, &job, newer);
+        cluster.wait_for(&format!("grep ok {}.held", job.id));
+        job
+    });
+    is_ended_with(
+        &over,
+        "it uses 1300 MiB of GPU memory, and its share is 1024 MiB",
+    );
+    let log = cluster.log("watch-n1");
+    assert!(
+        log.contains("share: it has version 3, which is too new"),
+        "{log}"
+    );
+    within.finish();
 }

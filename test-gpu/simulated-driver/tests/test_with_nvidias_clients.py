@@ -14,7 +14,8 @@ REPO = Path(__file__).resolve().parents[3]
 NVIDIA = Path(sysconfig.get_path("purelib")) / "nvidia"
 HEADERS = NVIDIA / "cu13/include"
 GUARD = REPO / "build/common/libgpu_mem_guard.so"
-GUARDED = ["env", f"LD_PRELOAD={GUARD}", "SLURM_GPU_MEM_GUARD=1024,1024,0,,"]
+TERMS = "version:2,step:0,card:,job_mib:1024,step_mib:1024,ledger:"
+GUARDED = ["env", f"LD_PRELOAD={GUARD}", f"SLURM_GPU_MEM_GUARD={TERMS}"]
 SLICE = {"profile": "3g.20gb", "memory_mib": 19968, "gi": 2}
 MACHINE = {
     "context_mib": 300,

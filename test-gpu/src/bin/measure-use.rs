@@ -8,16 +8,16 @@ use std::process::{self, Command};
 use std::time::Duration;
 use std::{env, fs, iter, thread};
 
-use gpu_mem_ledger::{Terms, VARIABLE};
+use gpu_mem_ledger::terms::{CardTerms, Terms, VARIABLE};
 use gpu_mem_state::ledger::LedgerFile;
-use gpu_mem_state::process::name_and_parent;
 use gpu_mem_vendor::Driver;
+use procfs::process::Process;
 
 const INTERVAL: Duration = Duration::from_millis(20);
 
 /// `None` while NVML lists no descendant of this process.
 fn used_by_descendants(driver: &Driver) -> Option<u64> {
-    let parent = |pid| name_and_parent(pid).map(|(_, parent)| parent);
+    let parent = |pid: u32| Some(Process::new(pid as i32).ok()?.stat().ok()?.ppid as u32);
     let is_descendant =
         |pid| iter::successors(parent(pid), |&pid| parent(pid)).any(|above| above == process::id());
     // A process leaves the ledger as it exits, a little before the driver has freed its memory.
@@ -29,10 +29,15 @@ fn used_by_descendants(driver: &Driver) -> Option<u64> {
         .reduce(u64::saturating_add)
 }
 
-fn guards_ledger() -> Option<LedgerFile> {
-    let text = env::var(VARIABLE.to_str().ok()?).ok()?;
-    let terms = Terms::parse(&text).expect("the guard's terms");
-    Some(LedgerFile::open(Path::new(terms.ledger)).expect("the guard's ledger"))
+/// One for each card of the share, and none without the guard.
+fn guards_ledgers() -> Vec<LedgerFile> {
+    let Ok(text) = env::var(&*VARIABLE.to_string_lossy()) else {
+        return Vec::new();
+    };
+    let terms: Terms = text.parse().expect("the guard's terms");
+    let open = |card: CardTerms| LedgerFile::open(Path::new(&card.ledger?)).unwrap();
+    let ledgers: Option<_> = terms.cards.into_iter().map(open).collect();
+    ledgers.expect("the guard's ledgers")
 }
 
 fn json_mib(bytes: Option<u64>) -> String {
@@ -47,8 +52,8 @@ fn main() {
         panic!("usage: measure-use FILE COMMAND...");
     };
     let driver = Driver::open().unwrap().expect("there is no NVIDIA driver");
-    let ledger = guards_ledger();
-    let counted = || ledger.as_ref().map_or(0, |ledger| ledger.read().now);
+    let ledgers = guards_ledgers();
+    let counted = || ledgers.iter().map(|ledger| ledger.read().now).sum::<u64>();
     let mut command = Command::new(program).args(rest).spawn().unwrap();
     let (mut peak, mut unseen) = (None, None);
     let status = loop {

@@ -1,88 +1,116 @@
-//! Linear, pitched and managed memory, and the bookkeeping that arrays share.
+//! Linear, pitched and managed memory. Arrays are booked by the same functions.
 
-use super::{graphs, hooks, pools};
-use crate::account::Account;
-use crate::books::{Allocation, Charge, Kind};
-use crate::driver::{Handle, OK, OUT_OF_MEMORY, Opaque, Status, call};
+use super::export::hooks;
+use super::{graphs, mem_pools};
+use crate::abi::{CUDA_SUCCESS, Handle, Opaque, Status};
+use crate::books::Allocation;
+use crate::books::charge::{Charge, MemoryKind, rounded_as_allocated};
+use crate::driver;
+use crate::holdings::Holdings;
+use crate::process::Process;
 
-/// The driver packs small allocations, and gives larger ones whole pages of 2 MiB.
-#[inline(always)]
-pub fn rounded(bytes: u64) -> u64 {
-    let mask = if bytes > 1 << 20 { (2 << 20) - 1 } else { 511 };
-    bytes.saturating_add(mask) & !mask
+hooks! {
+    3020 fn cuMemAlloc_v2(pointer: *mut Handle, bytes: u64) => allocate(pointer, bytes);
+    3020 fn cuMemAllocPitch_v2(pointer: *mut Handle, pitch: Opaque, width: u64, height: u64, element: u32)
+        => allocate_pitched(pointer, width, height);
+    6000 fn cuMemAllocManaged(pointer: *mut Handle, bytes: u64, flags: u32) => allocate_managed(pointer, bytes);
+    3020 fn cuMemFree_v2(pointer: Handle) => free_and_wait(pointer);
+    11020 fn cuMemFreeAsync(pointer: Handle, stream: Handle) => free(pointer);
+    11020 fn cuMemFreeAsync_ptsz(pointer: Handle, stream: Handle) => free(pointer);
 }
 
-/// Rows are padded to the texture alignment, which is 512 on every card.
-fn pitched_bytes(width: u64, height: u64) -> u64 {
-    (width.saturating_add(511) & !511).saturating_mul(height)
-}
+/// Rows are padded to the texture alignment, which is this on every card.
+const ROW_ALIGNMENT: u64 = 512;
 
-/// Reserves, makes the call, and keeps the books by the handle that it writes.
+/// Allocates on the current card, and enters the memory under the handle that `call` writes.
 #[inline(always)]
-pub unsafe fn allocate(
-    account: &Account,
-    kind: Kind,
-    bytes: u64,
+unsafe fn allocate_kind(
+    process: &Process,
+    kind: MemoryKind,
     handle: *const Handle,
+    bytes: u64,
     call: impl Fn() -> Status,
 ) -> Status {
-    let bytes = rounded(bytes);
-    if !account.reserve(bytes) {
-        return OUT_OF_MEMORY;
-    }
-    let status = account.patiently(bytes, call);
-    if status != OK {
-        account.release(bytes);
-        return status;
-    }
-    let (charge, mut context) = (Charge::of(kind, bytes), 0);
-    // SAFETY: the call writes one handle, and the driver has written the other.
-    unsafe {
-        call!(cuCtxGetCurrent(&raw mut context => *mut Handle));
-        remember(account, *handle, Allocation { charge, context });
-    }
-    account.note_peak();
-    OK
+    let (account, bytes) = (process.current_account(), rounded_as_allocated(bytes));
+    account.allocate(bytes, call, || {
+        let allocation = Allocation {
+            charge: Charge::of(kind, bytes),
+            context: driver::current_context(),
+        };
+        // SAFETY: the driver has written the handle.
+        enter(account.holdings, unsafe { *handle }, allocation);
+    })
 }
 
 #[inline(always)]
-fn remember(account: &Account, handle: Handle, allocation: Allocation) {
-    account.books.with(|books| {
+pub unsafe fn allocate(
+    process: &Process,
+    handle: *const Handle,
+    bytes: u64,
+    call: impl Fn() -> Status,
+) -> Status {
+    // SAFETY: the program's pointer, passed on.
+    unsafe { allocate_kind(process, MemoryKind::Device, handle, bytes, call) }
+}
+
+unsafe fn allocate_managed(
+    process: &Process,
+    pointer: *const Handle,
+    bytes: u64,
+    call: impl Fn() -> Status,
+) -> Status {
+    // SAFETY: the program's pointer, passed on.
+    unsafe { allocate_kind(process, MemoryKind::Managed, pointer, bytes, call) }
+}
+
+unsafe fn allocate_pitched(
+    process: &Process,
+    pointer: *const Handle,
+    width: u64,
+    height: u64,
+    call: impl Fn() -> Status,
+) -> Status {
+    let pitch = width.div_ceil(ROW_ALIGNMENT).saturating_mul(ROW_ALIGNMENT);
+    // SAFETY: the program's pointer, passed on.
+    unsafe { allocate(process, pointer, pitch.saturating_mul(height), call) }
+}
+
+#[inline(always)]
+fn enter(holdings: &Holdings, handle: Handle, allocation: Allocation) {
+    holdings.with_books(|books| {
         books.sums.enter(allocation.charge);
-        // An address that is given out again was freed in some way that we did not see.
+        // An address that is given out again was freed in some way that no hook saw.
         if let Some(stale) = books.allocations.insert(handle, allocation) {
             books.sums.remove(stale.charge);
-            account.release(stale.charge.total());
+            holdings.release(stale.charge.total());
         }
     });
 }
 
-/// The entry goes first, as another thread may get the same address the moment it is free.
+/// The entry goes first, as the driver can give the address to another thread at once.
 #[inline(always)]
-pub fn free(account: &Account, handle: Handle, call: impl FnOnce() -> Status) -> Status {
-    let allocation = account.books.with(|books| {
+pub fn free(process: &Process, handle: Handle, call: impl FnOnce() -> Status) -> Status {
+    let account = process.account_with(|books| books.allocations.contains_key(&handle));
+    let allocation = account.holdings.with_books(|books| {
         let allocation = books.allocations.remove(&handle)?;
         books.sums.remove(allocation.charge);
         Some(allocation)
     });
+    // The rest is from a graph, or from a memory pool, which is counted as a whole.
+    let Some(allocation) = allocation else {
+        return graphs::free(process, handle, call);
+    };
     let status = call();
-    match allocation {
-        Some(allocation) if status == OK => account.release(allocation.charge.total()),
-        Some(allocation) => remember(account, handle, allocation),
-        None => return graphs::after_freeing(account, handle, status),
+    if status == CUDA_SUCCESS {
+        account.holdings.release(allocation.charge.total());
+    } else {
+        enter(account.holdings, handle, allocation);
     }
     status
 }
 
-hooks! {
-    3020 fn cuMemAlloc_v2(pointer: *mut Handle, bytes: u64)
-        => |account, call| allocate(account, Kind::Device, bytes, pointer, call);
-    3020 fn cuMemAllocPitch_v2(pointer: *mut Handle, pitch: Opaque, width: u64, height: u64, element: u32)
-        => |account, call| allocate(account, Kind::Device, pitched_bytes(width, height), pointer, call);
-    6000 fn cuMemAllocManaged(pointer: *mut Handle, bytes: u64, flags: u32)
-        => |account, call| allocate(account, Kind::Managed, bytes, pointer, call);
-    // It may wait for the GPU, and may be given a pool's memory.
-    3020 fn cuMemFree_v2(pointer: Handle) => |account, call| pools::waits(account, || free(account, pointer, call));
-    11020 fn cuMemFreeAsync(pointer: Handle, stream: Handle) => |account, call| free(account, pointer, call);
-    11020 fn cuMemFreeAsync_ptsz(pointer: Handle, stream: Handle) => |account, call| free(account, pointer, call);
+/// `cuMemFree` may wait for the GPU, and may be given a memory pool's memory.
+#[inline(always)]
+fn free_and_wait(process: &Process, pointer: Handle, call: impl FnOnce() -> Status) -> Status {
+    mem_pools::recount_after(process, || free(process, pointer, call))
 }

@@ -1,125 +1,163 @@
-//! Virtual memory management. Memory is free only after its last release and its last unmap.
+//! Virtual memory management, in which `cuMemCreate` makes physical memory and `cuMemMap` gives it
+//! addresses. The driver frees it only after its last release and its last unmap.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
-use super::{Placement, hooks};
-use crate::account::Account;
-use crate::books::{Books, Charge, Kind, Physical};
-use crate::driver::{Handle, OK, OUT_OF_MEMORY, Opaque, Status};
+use super::export::hooks;
+use crate::abi::{AllocationProperties, CUDA_SUCCESS, Handle, Opaque, Status};
+use crate::books::charge::{Charge, MemoryKind};
+use crate::books::{Books, PhysicalMemory};
+use crate::holdings::Holdings;
+use crate::process::Process;
 
-fn hold(books: &mut Books, handle: Handle) {
-    if let Some(physical) = books.physical.get_mut(&handle) {
-        physical.holds += 1;
+hooks! {
+    10020 fn cuMemCreate(handle: *mut Handle, bytes: u64, properties: *const AllocationProperties, flags: u64)
+        => create(handle, bytes, properties);
+    11000 fn cuMemRetainAllocationHandle(handle: *mut Handle, address: Opaque) => retain(handle);
+    10020 fn cuMemRelease(handle: Handle) => release(handle);
+    10020 fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: Handle, flags: u64) => map(address, handle);
+    10020 fn cuMemUnmap(address: u64, bytes: u64) => unmap(address, bytes);
+}
+
+fn holdings_with(process: &Process, handle: Handle) -> &'static Holdings {
+    let account = process.account_with(|books| books.physical.contains_key(&handle));
+    account.holdings
+}
+
+fn enter(books: &mut Books, handle: Handle, charge: Charge) {
+    books.sums.enter(charge);
+    let memory = PhysicalMemory { charge, holds: 1 };
+    books.physical.insert(handle, memory);
+}
+
+fn add_hold(books: &mut Books, handle: Handle) {
+    if let Some(memory) = books.physical.get_mut(&handle) {
+        memory.holds += 1;
     }
 }
 
-fn enter(books: &mut Books, handle: Handle, charge: Charge, holds: u64) {
-    books.sums.enter(charge);
-    books.physical.insert(handle, Physical { charge, holds });
+/// A hold that is off the books while the driver is asked to drop it. The books change first, as
+/// the driver can give a freed handle to another thread at once.
+struct DroppedHold {
+    holdings: &'static Holdings,
+    handle: Handle,
+    /// The address, if the hold was a mapping.
+    mapped_at: Option<u64>,
+    /// The memory's charge, if the hold was its last.
+    freed: Option<Charge>,
 }
 
-/// Drops a hold on each handle. The books change first, as a freed handle can come back at once.
-fn let_go(account: &Account, handles: &[Handle], call: impl FnOnce() -> Status) -> Status {
-    let mut freed = Vec::new();
-    account.books.with(|books| {
-        for &handle in handles {
-            match books.physical.get_mut(&handle) {
-                Some(physical) if physical.holds > 1 => physical.holds -= 1,
-                Some(&mut Physical { charge, .. }) => {
-                    books.physical.remove(&handle);
-                    books.sums.remove(charge);
-                    freed.push((handle, charge));
-                }
-                None => {}
+impl DroppedHold {
+    fn new(holdings: &'static Holdings, handle: Handle, mapped_at: Option<u64>) -> Self {
+        let freed = holdings.with_books(|books| {
+            let memory = books.physical.get_mut(&handle)?;
+            memory.holds -= 1;
+            if memory.holds > 0 {
+                return None;
             }
+            let charge = books.physical.remove(&handle)?.charge;
+            books.sums.remove(charge);
+            Some(charge)
+        });
+        Self {
+            holdings,
+            handle,
+            mapped_at,
+            freed,
         }
-    });
-    let status = call();
-    if status == OK {
-        account.release(freed.iter().map(|(_, charge)| charge.total()).sum());
-    } else {
-        account.books.with(|books| {
-            for (handle, charge) in freed {
-                enter(books, handle, charge, 0);
+    }
+
+    /// Gives freed memory back to the job, or restores the hold if the driver has refused.
+    fn finish(self, status: Status) {
+        if status == CUDA_SUCCESS {
+            self.holdings.release(self.freed.map_or(0, Charge::total));
+            return;
+        }
+        self.holdings.with_books(|books| {
+            match self.freed {
+                Some(charge) => enter(books, self.handle, charge),
+                None => add_hold(books, self.handle),
             }
-            handles.iter().for_each(|&handle| hold(books, handle));
+            if let Some(address) = self.mapped_at {
+                books.mappings.insert(address, self.handle);
+            }
         });
     }
-    status
 }
 
 unsafe fn create(
-    account: &Account,
+    process: &Process,
     handle: *mut Handle,
     bytes: u64,
-    placement: *const Placement,
+    properties: *const AllocationProperties,
     call: impl Fn() -> Status,
 ) -> Status {
     // SAFETY: the program's pointer, which is null or valid.
-    let kind = match unsafe { placement.as_ref() }.map(Placement::kind) {
-        None | Some(Kind::Host) => return call(),
-        Some(kind) => kind,
+    let Some(properties) = (unsafe { properties.as_ref() }) else {
+        return call();
     };
-    if !account.reserve(bytes) {
-        return OUT_OF_MEMORY;
+    let kind = MemoryKind::at(properties.location, properties.allocation_type);
+    if kind == MemoryKind::Host {
+        return call();
     }
-    let status = account.patiently(bytes, call);
-    if status == OK {
+    let account = process.account_at(properties.location);
+    account.allocate(bytes, call, || {
+        // SAFETY: the driver has written the handle.
+        let (handle, charge) = (unsafe { *handle }, Charge::of(kind, bytes));
+        let holdings = account.holdings;
+        holdings.with_books(|books| enter(books, handle, charge));
+    })
+}
+
+unsafe fn retain(process: &Process, handle: *mut Handle, call: impl FnOnce() -> Status) -> Status {
+    let status = call();
+    if status == CUDA_SUCCESS {
         // SAFETY: the driver has written the handle.
         let handle = unsafe { *handle };
-        account
-            .books
-            .with(|books| enter(books, handle, Charge::of(kind, bytes), 1));
-        account.note_peak();
-    } else {
-        account.release(bytes);
+        holdings_with(process, handle).with_books(|books| add_hold(books, handle));
     }
     status
 }
 
-unsafe fn after_retaining(account: &Account, handle: *mut Handle, status: Status) -> Status {
-    if status == OK {
-        // SAFETY: the driver has written the handle.
-        account.books.with(|books| hold(books, unsafe { *handle }));
-    }
+fn release(process: &Process, handle: Handle, call: impl FnOnce() -> Status) -> Status {
+    let hold = DroppedHold::new(holdings_with(process, handle), handle, None);
+    let status = call();
+    hold.finish(status);
     status
 }
 
-fn after_mapping(account: &Account, address: u64, handle: Handle, status: Status) -> Status {
-    if status == OK {
-        account.books.with(|books| {
-            hold(books, handle);
+fn map(process: &Process, address: u64, handle: Handle, call: impl FnOnce() -> Status) -> Status {
+    let status = call();
+    if status == CUDA_SUCCESS {
+        holdings_with(process, handle).with_books(|books| {
+            add_hold(books, handle);
             books.mappings.insert(address, handle);
         });
     }
     status
 }
 
-/// One call may cover several mappings.
-fn unmap(account: &Account, address: u64, bytes: u64, call: impl Fn() -> Status) -> Status {
-    let unmapped: Vec<(u64, Handle)> = account.books.with(|books| {
-        let inside = books.mappings.range(address..address.saturating_add(bytes));
-        let addresses: Vec<_> = inside.map(|(&at, _)| at).collect();
-        addresses
-            .iter()
-            .filter_map(|at| books.mappings.remove_entry(at))
-            .collect()
-    });
-    let handles: Vec<_> = unmapped.iter().map(|&(_, handle)| handle).collect();
-    let status = let_go(account, &handles, call);
-    if status != OK {
-        account.books.with(|books| books.mappings.extend(unmapped));
-    }
-    status
+fn remove_first_mapping(books: &mut Books, addresses: Range<u64>) -> Option<(u64, Handle)> {
+    let (&first, _) = books.mappings.range(addresses).next()?;
+    books.mappings.remove_entry(&first)
 }
 
-hooks! {
-    10020 fn cuMemCreate(handle: *mut Handle, bytes: u64, placement: *const Placement, flags: u64)
-        => |account, call| create(account, handle, bytes, placement, call);
-    11000 fn cuMemRetainAllocationHandle(handle: *mut Handle, address: Opaque)
-        => |account, call| after_retaining(account, handle, call());
-    10020 fn cuMemRelease(handle: Handle) => |account, call| let_go(account, &[handle], call);
-    10020 fn cuMemMap(address: u64, bytes: u64, offset: u64, handle: Handle, flags: u64)
-        => |account, call| after_mapping(account, address, handle, call());
-    10020 fn cuMemUnmap(address: u64, bytes: u64) => |account, call| unmap(account, address, bytes, call);
+/// One call may cover several mappings, of memory on several cards.
+fn unmap(process: &Process, address: u64, bytes: u64, call: impl FnOnce() -> Status) -> Status {
+    let end = address.saturating_add(bytes);
+    let mut holds = Vec::new();
+    for holdings in process.accounts.iter().map(|account| account.holdings) {
+        let next_mapping =
+            || holdings.with_books(|books| remove_first_mapping(books, address..end));
+        while let Some((mapped_at, handle)) = next_mapping() {
+            holds.push(DroppedHold::new(holdings, handle, Some(mapped_at)));
+        }
+    }
+    let status = call();
+    // In reverse, so that memory that lost its last hold is back before its other holds are.
+    for hold in holds.into_iter().rev() {
+        hold.finish(status);
+    }
+    status
 }

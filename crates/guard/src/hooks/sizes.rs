@@ -1,121 +1,124 @@
-//! The size of the card. Some frameworks go by the total and some by what is free, through
-//! CUDA or through NVML, so all four answers tell one story.
+//! Reports each card's share as its size. Some frameworks go by the total and some by what is free,
+//! through CUDA or through NVML, so all four calls must agree.
 
-use core::ffi::c_int;
+use super::export::hooks;
+use crate::abi::{CUDA_SUCCESS, Device, Handle, NVML_SUCCESS, NvmlMemory, NvmlMemoryV2, Status};
+use crate::driver::{self, CardMemory};
+use crate::process::Process;
+use crate::share::Share;
 
-use super::hooks;
-use crate::account::Account;
-use crate::driver::{self, Handle, OK, Status};
-use crate::nvml;
-
-/// `nvmlMemory_t`.
-#[repr(C)]
-struct Memory {
-    total: u64,
-    free: u64,
-    used: u64,
+hooks! {
+    3020 fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64) => report_free_and_total(free, total);
+    3020 fn cuDeviceTotalMem_v2(total: *mut u64, device: Device) => report_total(total, device);
+    0 fn nvmlDeviceGetMemoryInfo(device: Handle, memory: *mut NvmlMemory) => report_in_nvml(device, memory);
+    0 fn nvmlDeviceGetMemoryInfo_v2(device: Handle, memory: *mut NvmlMemoryV2) => report_in_nvml_v2(device, memory);
 }
 
-/// `nvmlMemory_v2_t`.
-#[repr(C)]
-struct MemoryV2 {
-    version: u32,
-    total: u64,
-    reserved: u64,
-    free: u64,
-    used: u64,
-}
-
-fn as_share(account: &Account, total: u64, free: u64) -> Memory {
-    let total = total.min(account.share.step_limit);
-    let free = free.min(account.room().unwrap_or(0));
-    Memory {
+/// The card as the job is to see it. Neither figure is more than the real card's.
+fn within_share(share: &Share, real: CardMemory) -> NvmlMemory {
+    let total = real.total.min(share.step_limit);
+    let free = real.free.min(share.room().unwrap_or(0));
+    NvmlMemory {
         total,
         free,
         used: total.saturating_sub(free),
     }
 }
 
-/// NVML shows every card, and the others are none of our business.
-unsafe fn is_ours(account: &Account, device: Handle) -> bool {
-    // SAFETY: NVML has just accepted the handle.
-    account
-        .share
-        .card
-        .as_ref()
-        .is_none_or(|uuid| unsafe { nvml::has_uuid(device, uuid) })
-}
-
-/// Either place may be null.
-unsafe fn free_and_total(account: &Account, free: *mut u64, total: *mut u64) -> Status {
-    let share = match driver::card_memory() {
-        Ok((card_free, card_total)) => {
-            account.before_reporting(card_free);
-            as_share(account, card_total, card_free)
-        }
+/// It makes its own call, as it needs both figures and the program may pass null for either.
+unsafe fn report_free_and_total(
+    process: &Process,
+    free: *mut u64,
+    total: *mut u64,
+    _programs_call: impl Fn() -> Status,
+) -> Status {
+    let real = match driver::current_card_memory() {
+        Ok(real) => real,
         Err(status) => return status,
     };
-    for (place, bytes) in [(free, share.free), (total, share.total)] {
+    let account = process.current_account();
+    account.meter.before_reporting(real.free);
+    let shown = within_share(account.share(), real);
+    for (place, bytes) in [(free, shown.free), (total, shown.total)] {
         // SAFETY: the program's pointer, which is null or valid.
         if let Some(place) = unsafe { place.as_mut() } {
             *place = bytes;
         }
     }
-    OK
+    CUDA_SUCCESS
 }
 
-unsafe fn cap_total(account: &Account, total: *mut u64, status: Status) -> Status {
-    if status == OK {
+unsafe fn report_total(
+    process: &Process,
+    total: *mut u64,
+    device: Device,
+    call: impl Fn() -> Status,
+) -> Status {
+    let status = call();
+    if status == CUDA_SUCCESS {
+        let limit = process.account_of(device).share().step_limit;
         // SAFETY: the driver has just written it.
-        unsafe { *total = (*total).min(account.share.step_limit) };
+        unsafe { *total = (*total).min(limit) };
     }
     status
 }
 
-unsafe fn cap_memory(
-    account: &Account,
+/// `None` for a card on which the job has no share. NVML shows those too, and they keep their size.
+///
+/// # Safety
+/// `device` is a handle from NVML.
+unsafe fn as_nvml_shows(
+    process: &Process,
     device: Handle,
-    memory: *mut Memory,
-    status: Status,
+    free: u64,
+    total: u64,
+) -> Option<NvmlMemory> {
+    let mut shares = process.accounts.iter().map(|account| account.share());
+    // SAFETY: the caller's promise.
+    let share = shares.find(|share| unsafe { share.card.is_nvml_device(device) })?;
+    share.slot.clear_dead_slots();
+    Some(within_share(share, CardMemory { free, total }))
+}
+
+unsafe fn report_in_nvml(
+    process: &Process,
+    device: Handle,
+    memory: *mut NvmlMemory,
+    call: impl Fn() -> Status,
 ) -> Status {
+    let status = call();
+    if status != NVML_SUCCESS {
+        return status;
+    }
     // SAFETY: NVML has just accepted the handle and written the record.
     unsafe {
-        if status == OK && is_ours(account, device) {
-            account.share.slot.clear_dead();
-            *memory = as_share(account, (*memory).total, (*memory).free);
+        let memory = &mut *memory;
+        if let Some(shown) = as_nvml_shows(process, device, memory.free, memory.total) {
+            *memory = shown;
         }
     }
     status
 }
 
-unsafe fn cap_memory_v2(
-    account: &Account,
+unsafe fn report_in_nvml_v2(
+    process: &Process,
     device: Handle,
-    memory: *mut MemoryV2,
-    status: Status,
+    memory: *mut NvmlMemoryV2,
+    call: impl Fn() -> Status,
 ) -> Status {
+    let status = call();
+    if status != NVML_SUCCESS {
+        return status;
+    }
     // SAFETY: NVML has just accepted the handle and written the record.
     unsafe {
-        if status == OK && is_ours(account, device) {
-            account.share.slot.clear_dead();
-            let Memory { total, free, used } = as_share(account, (*memory).total, (*memory).free);
-            *memory = MemoryV2 {
-                version: (*memory).version,
-                total,
-                reserved: 0,
-                free,
-                used,
-            };
+        let memory = &mut *memory;
+        if let Some(shown) = as_nvml_shows(process, device, memory.free, memory.total) {
+            memory.total = shown.total;
+            memory.reserved = 0;
+            memory.free = shown.free;
+            memory.used = shown.used;
         }
     }
     status
-}
-
-hooks! {
-    3020 fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64) => |account, _| free_and_total(account, free, total);
-    3020 fn cuDeviceTotalMem_v2(total: *mut u64, device: c_int) => |account, call| cap_total(account, total, call());
-    0 fn nvmlDeviceGetMemoryInfo(device: Handle, memory: *mut Memory)
-        => |account, call| cap_memory(account, device, memory, call());
-    0 fn nvmlDeviceGetMemoryInfo_v2(device: Handle, memory: *mut MemoryV2)
-        => |account, call| cap_memory_v2(account, device, memory, call());
 }

@@ -1,16 +1,16 @@
-//! What people are told of their use.
+//! What people are told of their peak use, and what to ask for next time.
 
 use crate::size::{LARGEST_CARD_MIB, SMALLEST_SHARE_MIB};
 
 const PEAK_KEY: &str = "gpu_mem_peak=";
 const NEEDED_KEY: &str = "gpu_mem_needed=";
 
-/// Rounded up. A user can write any figure in a ledger, so it is also bounded.
+/// Bytes as MiB, rounded up. A user can write any figure in a ledger, so it is also bounded.
 pub fn mib(bytes: u64) -> u64 {
     bytes.div_ceil(1 << 20).min(LARGEST_CARD_MIB)
 }
 
-/// A job's use of one node, in MiB. A figure that was not measured is 0.
+/// A job's use of one card, in MiB. A figure that was not measured is 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Figures {
     pub peak: u64,
@@ -19,6 +19,14 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// Each figure at its highest, over a job's cards.
+    pub fn highest(cards: impl Iterator<Item = Self>) -> Self {
+        cards.fold(Self::default(), |highest, card| Self {
+            peak: highest.peak.max(card.peak),
+            needed: highest.needed.max(card.needed),
+        })
+    }
+
     /// The least share in which all that the job asked for would have fitted.
     pub fn enough(self) -> u64 {
         self.peak.max(self.needed)
@@ -74,12 +82,43 @@ fn figure_in(comment: &str, key: &str) -> Option<u64> {
     comment.split(key).skip(1).filter_map(digits).max()
 }
 
-/// What a job's last line is made from.
+/// A job's share and use of one card.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct CardUse {
+    pub share_mib: u64,
+    pub figures: Figures,
+}
+
+impl CardUse {
+    fn share_was_too_small(&self) -> bool {
+        self.figures.needed > 0 || self.figures.peak > self.share_mib
+    }
+
+    fn describe(&self, place: &str) -> String {
+        let requested = format!("the {} MiB requested", self.share_mib);
+        match self.figures.peak {
+            0 => format!("no GPU memory use was measured{place} in {requested}"),
+            peak => format!("peak GPU memory use{place} was {peak} MiB of {requested}"),
+        }
+    }
+
+    fn describe_refusal(&self) -> String {
+        match self.figures.needed {
+            0 => String::new(),
+            LARGEST_CARD_MIB.. => "; a request larger than any GPU was refused".to_owned(),
+            needed => format!("; a request that would have made it {needed} MiB was refused"),
+        }
+    }
+}
+
+/// What a job is told of its use of one node, as it ends.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Notice<'a> {
-    pub figures: Figures,
-    pub share_mib: u64,
+    /// In the order in which the job sees them.
+    pub cards: &'a [CardUse],
+    /// The largest pool of the node.
     pub largest_card_mib: Option<u64>,
+    /// Whether the watchdog ended the job.
     pub was_stopped: bool,
     /// This node's name, in a job that has others, whose use it cannot know.
     pub one_of_several: Option<&'a str>,
@@ -87,39 +126,56 @@ pub struct Notice<'a> {
 
 impl Notice<'_> {
     pub fn share_was_too_small(&self) -> bool {
-        self.was_stopped || self.figures.needed > 0 || self.figures.peak > self.share_mib
+        self.was_stopped || self.cards.iter().any(CardUse::share_was_too_small)
     }
 
-    pub fn line(&self) -> String {
-        let (Figures { peak, needed }, share) = (self.figures, self.share_mib);
-        let place = self
-            .one_of_several
-            .map_or(String::new(), |node| format!(" on {node}"));
-        let mut line = match peak {
-            0 => format!("no GPU memory use was measured{place} in the {share} MiB requested"),
-            _ => format!("peak GPU memory use{place} was {peak} MiB of the {share} MiB requested"),
-        };
-        if self.was_stopped {
-            line += ", so the job was ended";
-        }
-        let Some(suggestion) = self.figures.suggestion(self.largest_card_mib) else {
-            let refused = "; a request larger than any GPU was refused";
-            return line + if needed > 0 { refused } else { "" };
-        };
-        if needed > 0 {
-            line += &format!("; a request that would have made it {needed} MiB was refused");
-        }
-        if self.share_was_too_small() {
-            line += &format!("; ask for --gres={suggestion} or more");
-            if self
-                .largest_card_mib
-                .is_some_and(|card| card < self.figures.enough())
-            {
-                line += ", which no card of this node has";
+    /// A line for each card. One size is requested for all of them, so only the card that needed
+    /// most has advice.
+    pub fn lines(&self) -> Vec<String> {
+        let positions = 0..self.cards.len();
+        let neediest = positions.max_by_key(|&at| self.cards[at].figures.enough());
+        let line = |(position, card): (usize, &CardUse)| {
+            let (used, refused) = (
+                card.describe(&self.place(position)),
+                card.describe_refusal(),
+            );
+            if Some(position) != neediest {
+                return used + &refused;
             }
-        } else if peak * 2 < share && self.one_of_several.is_none() {
-            line += &format!("; --gres={suggestion} would do");
+            let ended = if self.was_stopped {
+                ", so the job was ended"
+            } else {
+                ""
+            };
+            used + ended + &refused + &self.advice(card)
+        };
+        self.cards.iter().enumerate().map(line).collect()
+    }
+
+    fn place(&self, position: usize) -> String {
+        match (self.cards.len(), self.one_of_several) {
+            (1, None) => String::new(),
+            (1, Some(node)) => format!(" on {node}"),
+            (_, None) => format!(" on card {position}"),
+            (_, Some(node)) => format!(" on card {position} of {node}"),
         }
-        line
+    }
+
+    fn advice(&self, neediest: &CardUse) -> String {
+        let figures = neediest.figures;
+        let Some(suggestion) = figures.suggestion(self.largest_card_mib) else {
+            return String::new();
+        };
+        if self.share_was_too_small() {
+            let caveat = match self.largest_card_mib {
+                Some(largest) if largest < figures.enough() => ", which no card of this node has",
+                _ => "",
+            };
+            format!("; ask for --gres={suggestion} or more{caveat}")
+        } else if figures.peak * 2 < neediest.share_mib && self.one_of_several.is_none() {
+            format!("; --gres={suggestion} would do")
+        } else {
+            String::new()
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Which jobs on a card the watchdog must end. The figures are bytes.
 
 use std::cmp::Reverse;
-use std::fmt;
 
 use super::usage::mib;
 
@@ -18,6 +17,7 @@ pub struct Tenant {
     pub is_guarded: bool,
 }
 
+/// One card or MIG slice, and everything that has a claim on it.
 #[derive(Debug, Clone, Default)]
 pub struct Card {
     /// What the driver can give out, if it would say.
@@ -27,6 +27,7 @@ pub struct Card {
     pub tenants: Vec<Tenant>,
 }
 
+/// A job that must be ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Offence {
     pub tenant: Tenant,
@@ -35,7 +36,7 @@ pub struct Offence {
 }
 
 impl Tenant {
-    /// An excess that may be about to pass is held against nobody.
+    /// What it holds beyond its share. Within the grace period that may yet be freed, and counts as 0.
     fn excess(&self) -> u64 {
         if self.is_past_grace {
             self.used.saturating_sub(self.share)
@@ -44,11 +45,12 @@ impl Tenant {
         }
     }
 
+    /// What the card must have for this job: its whole share, used or not, and its excess.
     fn claim(&self) -> u64 {
         self.share + self.excess()
     }
 
-    /// The guard's word counts only on the job's own card.
+    /// Whether its excess is tolerated in any amount. On a card that is not the job's, it never is.
     pub fn is_trusted(&self) -> bool {
         self.is_guarded && self.share > 0
     }
@@ -90,34 +92,38 @@ impl Card {
 
 const ASK_FOR_MORE: &str = "Request a larger share with --gres=gpu_mem:SIZE";
 
-impl fmt::Display for Offence {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (used, share) = (mib(self.tenant.used), mib(self.tenant.share));
+fn on_card(card: Option<&str>) -> String {
+    card.map_or(String::new(), |card| format!(" on {card}"))
+}
+
+impl Offence {
+    /// Why the job is ended. `card` names the card, for a job that has several.
+    pub fn reason(&self, card: Option<&str>) -> String {
+        let (used, share, place) = (mib(self.tenant.used), mib(self.tenant.share), on_card(card));
         let crowding = if self.crowds_others {
             "; other jobs on the card need that room"
         } else {
             ""
         };
         match share {
-            0 => write!(
-                formatter,
+            0 => format!(
                 "it uses {used} MiB on a GPU that is not its own{crowding}. Leave CUDA_VISIBLE_DEVICES as Slurm sets it"
             ),
-            _ => write!(
-                formatter,
-                "it uses {used} MiB of GPU memory, and its share is {share} MiB{crowding}. {ASK_FOR_MORE}"
+            _ => format!(
+                "it uses {used} MiB of GPU memory{place}, and its share is {share} MiB{crowding}. {ASK_FOR_MORE}"
             ),
         }
     }
 }
 
-/// For a guarded job that is over its share and may stay.
-pub fn warning(tenant: &Tenant) -> String {
+/// For a guarded job that is over its share and may stay. `card` is as for [`Offence::reason`].
+pub fn warning(tenant: &Tenant, card: Option<&str>) -> String {
     format!(
-        "job {} has grown to {} MiB of GPU memory, and its share is {} MiB. Its next allocation will be refused, \
+        "job {} has grown to {} MiB of GPU memory{}, and its share is {} MiB. Its next allocation will be refused, \
          and it will be ended if other jobs on the card need that room. {ASK_FOR_MORE}",
         tenant.job,
         mib(tenant.used),
+        on_card(card),
         mib(tenant.share)
     )
 }

@@ -1,6 +1,6 @@
 //! What a job is told to ask for next time.
 
-use gpu_mem_model::report::usage::{Figures, Notice};
+use gpu_mem_model::report::usage::{CardUse, Figures, Notice};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_share_mib};
 use proptest::prelude::*;
 
@@ -10,13 +10,57 @@ fn figures(peak: u64, needed: u64) -> Figures {
     Figures { peak, needed }
 }
 
-fn line_in_8g(figures: Figures) -> String {
-    Notice {
-        figures,
+fn in_8g(figures: Figures) -> CardUse {
+    CardUse {
         share_mib: 8192,
-        ..Notice::default()
+        figures,
     }
-    .line()
+}
+
+fn lines(cards: &[CardUse], one_of_several: Option<&str>) -> Vec<String> {
+    let notice = Notice {
+        cards,
+        one_of_several,
+        ..Notice::default()
+    };
+    notice.lines()
+}
+
+fn line_in_8g(figures: Figures) -> String {
+    lines(&[in_8g(figures)], None).join("\n")
+}
+
+#[test]
+fn each_card_has_a_line_and_the_one_that_needed_most_has_the_advice() {
+    assert_eq!(
+        lines(&[figures(3000, 0), figures(1000, 0)].map(in_8g), None),
+        [
+            "peak GPU memory use on card 0 was 3000 MiB of the 8192 MiB requested; --gres=gpu_mem:3300M would do",
+            "peak GPU memory use on card 1 was 1000 MiB of the 8192 MiB requested",
+        ]
+    );
+    assert_eq!(
+        lines(&[figures(0, 0), figures(100, 9000)].map(in_8g), Some("n2")),
+        [
+            "no GPU memory use was measured on card 0 of n2 in the 8192 MiB requested",
+            "peak GPU memory use on card 1 of n2 was 100 MiB of the 8192 MiB requested; a request that would \
+             have made it 9000 MiB was refused; ask for --gres=gpu_mem:10G or more",
+        ]
+    );
+}
+
+#[test]
+fn a_refusal_on_one_card_is_not_advised_away_by_room_on_another() {
+    let refused = CardUse {
+        share_mib: 1024,
+        figures: figures(900, 1500),
+    };
+    let lines = lines(&[refused, in_8g(figures(3000, 0))], None);
+    assert!(lines[0].ends_with("1500 MiB was refused"), "{lines:?}");
+    assert!(
+        lines[1].ends_with("ask for --gres=gpu_mem:3300M or more"),
+        "{lines:?}"
+    );
 }
 
 #[test]
@@ -50,6 +94,8 @@ fn a_sites_admin_comment_keeps_its_text() {
     let twice = figures(7, 90).add_to_comment(&figures(50, 0).add_to_comment("{\"a\": 1}"));
     assert_eq!(twice, "{\"a\": 1} gpu_mem_peak=50 gpu_mem_needed=90");
     assert_eq!(Figures::in_comment(&twice), figures(50, 90));
+    let cards = [figures(7, 90), figures(50, 0)];
+    assert_eq!(Figures::highest(cards.into_iter()), figures(50, 90));
     assert_eq!(Figures::in_comment("gpu_mem_peak=2000"), figures(2000, 0));
 }
 

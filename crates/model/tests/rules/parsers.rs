@@ -5,7 +5,7 @@ use std::path::Path;
 use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::config::syntax;
 use gpu_mem_model::gres::{entries, entry_text};
-use gpu_mem_model::{Result, hostlist, preload};
+use gpu_mem_model::{Result, hostlist};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
@@ -87,16 +87,6 @@ fn a_value_that_looks_like_part_of_a_message_stays_in_the_cause() {
             "write it as in Guard=yes"
         ]
     );
-}
-
-#[test]
-fn the_guard_comes_first_and_once() {
-    let guard = "/new/libgpu_mem_guard.so";
-    assert_eq!(
-        preload::with_guard(Some("a.so /old/libgpu_mem_guard.so:b.so"), Some(guard)),
-        Some(format!("{guard}:a.so:b.so"))
-    );
-    assert_eq!(preload::with_guard(Some("a.so b.so"), None), None);
 }
 
 const CONFIG: &str = r#"(Name|Grace|Tolerance|include|[=" #\\\r\n\t,0-9+-]|\PC){0,30}"#;

@@ -82,6 +82,29 @@ fn an_excess_that_may_pass_ends_nobody() {
     assert_eq!(ended(&card), NOBODY);
 }
 
+#[test]
+fn the_largest_excess_goes_first_and_no_more_go_than_needed() {
+    let jobs = [(1000, 1100, true), (1000, 1300, true), (1000, 1200, true)];
+    assert_eq!(ended(&card(3500, &jobs)), [1]);
+}
+
+#[test]
+fn a_job_is_blamed_for_crowding_only_if_that_is_why_it_is_ended() {
+    let crowds = |job| card(1000, &[job, (500, 0, true)]).offences(TOLERANCE)[0].crowds_others;
+    assert!(crowds((500, 501, false)));
+    assert!(crowds((500, 900, true)));
+    assert!(!crowds((500, 900, false)));
+}
+
+#[test]
+fn a_job_far_over_is_ended_even_if_the_card_will_not_say_its_size() {
+    let silent = Card {
+        usable: None,
+        ..card(0, &[(500, 629, false)])
+    };
+    assert_eq!(ended(&silent), [0]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

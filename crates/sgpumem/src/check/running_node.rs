@@ -1,8 +1,8 @@
 //! A sound node of this host against what its slurmd has loaded, and against its enforcement.
 
+use gpu_mem_limits::preload::GUARD_FILE;
 use gpu_mem_model::node::Resolved;
 use gpu_mem_model::node::cards::CardTable;
-use gpu_mem_model::preload::GUARD_FILE;
 use gpu_mem_model::{Place, error};
 use gpu_mem_state::records::NodeFolder;
 

@@ -1,5 +1,5 @@
-//! Graphs of allocation and free nodes. Their memory is taken at a launch, from one store that
-//! keeps it until it is trimmed.
+//! Graphs of allocation and free nodes. Their memory is taken at a launch, from a store on each
+//! device that keeps it until it is trimmed.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -10,9 +10,15 @@ use crate::process::{Answer, INVALID_VALUE, ON_DEVICE, Process, in_pages};
 
 #[derive(Clone, Copy)]
 pub enum Node {
-    /// An address, and what it takes of the card.
-    Allocate(u64, u64),
+    Allocate(u64, Memory),
     Free(u64),
+}
+
+/// What an allocation node takes of a card.
+#[derive(Clone, Copy, Default)]
+pub struct Memory {
+    pub device: usize,
+    pub bytes: u64,
 }
 
 /// `CUDA_MEM_ALLOC_NODE_PARAMS`.
@@ -28,8 +34,10 @@ struct AllocationNode {
 pub struct Graphs {
     /// Of graphs and executable graphs alike.
     nodes: BTreeMap<u64, Vec<Node>>,
-    live: BTreeMap<u64, u64>,
-    store: Option<u64>,
+    /// By address.
+    live: BTreeMap<u64, Memory>,
+    /// The handle of each device's store.
+    stores: BTreeMap<usize, u64>,
 }
 
 impl Graphs {
@@ -46,30 +54,32 @@ impl Graphs {
 
 impl Process {
     fn add_allocation(&mut self, graph: u64, node: &mut AllocationNode) -> Answer<u64> {
-        let bytes = if node.placement[2] == ON_DEVICE {
-            in_pages(node.bytes)?
-        } else {
-            0
+        let memory = match node.placement {
+            [_, _, ON_DEVICE, device] => Memory {
+                device: device as usize,
+                bytes: in_pages(node.bytes)?,
+            },
+            _ => Memory::default(),
         };
         node.address = self.new_handle();
-        self.graphs.add(graph, Node::Allocate(node.address, bytes));
+        self.graphs.add(graph, Node::Allocate(node.address, memory));
         Ok(self.new_handle())
     }
 
-    fn reserved_for_graphs(&self) -> u64 {
-        self.graphs
-            .store
-            .map_or(0, |store| self.objects[&store].bytes)
+    fn reserved_for_graphs(&self, device: usize) -> u64 {
+        let store = self.graphs.stores.get(&device);
+        store.map_or(0, |store| self.objects[store].bytes)
     }
 
-    /// Makes the store hold what is live, and at least `least`.
-    fn resize_store(&mut self, least: u64) -> Answer {
-        let store = self
-            .graphs
-            .store
-            .map_or_else(|| self.make(self.current_device()?, 0, 0), Ok)?;
-        self.graphs.store = Some(store);
-        self.resize(store, least.max(self.graphs.live.values().sum()))
+    /// Makes a device's store hold what is live, and at least `least`.
+    fn resize_store(&mut self, device: usize, least: u64) -> Answer {
+        self.unit(device as c_int)?;
+        let known = self.graphs.stores.get(&device).copied();
+        let store = known.map_or_else(|| self.make(device, 0, 0), Ok)?;
+        self.graphs.stores.insert(device, store);
+        let live = self.graphs.live.values();
+        let on_device = live.filter(|memory| memory.device == device);
+        self.resize(store, least.max(on_device.map(|memory| memory.bytes).sum()))
     }
 
     fn launch(&mut self, executable: u64) -> Answer {
@@ -81,10 +91,12 @@ impl Process {
             .clone()
         {
             match node {
-                Node::Allocate(address, bytes) => self.graphs.live.insert(address, bytes),
-                Node::Free(address) => self.graphs.live.remove(&address),
-            };
-            self.resize_store(self.reserved_for_graphs())?;
+                Node::Allocate(address, memory) => {
+                    self.graphs.live.insert(address, memory);
+                    self.resize_store(memory.device, self.reserved_for_graphs(memory.device))?;
+                }
+                Node::Free(address) => _ = self.graphs.live.remove(&address),
+            }
         }
         Ok(())
     }
@@ -120,9 +132,9 @@ api! {
         process.graphs.nodes.remove(&executable);
         process.let_go(executable)
     }
-    11040 fn cuDeviceGraphMemTrim(device: c_int) |process| { process.resize_store(0) }
+    11040 fn cuDeviceGraphMemTrim(device: c_int) |process| { process.resize_store(device as usize, 0) }
     11040 fn cuDeviceGetGraphMemAttribute(device: c_int, which: c_int, value: *mut u64) |process| {
         process.streams.unsafe_call()?;
-        put(value, (which == 2).then(|| process.reserved_for_graphs()).ok_or(INVALID_VALUE)?)
+        put(value, (which == 2).then(|| process.reserved_for_graphs(device as usize)).ok_or(INVALID_VALUE)?)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use super::graphs::Node;
+use super::graphs::{Memory, Node};
 use super::streams::per_thread;
 use super::{api, put};
 use crate::machine::MIB;
@@ -85,16 +85,12 @@ impl Process {
         let handle = pool.map_or_else(|| self.default_pool(current), Ok)?;
         let (bytes, pointer) = (in_pages(bytes)?, self.new_handle());
         if let Some(graph) = self.streams.graph_of(stream)? {
-            let on_card = self
-                .pools
-                .all
-                .get(&handle)
-                .ok_or(INVALID_VALUE)?
-                .is_on_card();
-            self.graphs.add(
-                graph,
-                Node::Allocate(pointer, if on_card { bytes } else { 0 }),
-            );
+            let pool = self.pools.all.get(&handle).ok_or(INVALID_VALUE)?;
+            let memory = Memory {
+                device: pool.place[2] as usize,
+                bytes: if pool.is_on_card() { bytes } else { 0 },
+            };
+            self.graphs.add(graph, Node::Allocate(pointer, memory));
             return Ok(pointer);
         }
         let pool = self.pool(handle)?;

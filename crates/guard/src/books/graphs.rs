@@ -1,14 +1,15 @@
 //! The memory of graphs' allocation nodes. A launch takes it and cannot be refused, so it counts
-//! from when the node is made. All graphs draw on one store, which keeps what they free.
+//! from when the node is made. All graphs on a device draw on one store in the driver, which keeps
+//! what they free until it is trimmed.
 
 use alloc::vec::Vec;
-use core::ffi::c_int;
 
-use crate::books::{ByHandle, Charge};
-use crate::driver::Handle;
+use super::by_handle::ByHandle;
+use super::charge::Charge;
+use crate::abi::{Device, Handle};
 
 /// A graph that has allocation nodes, with the executable graphs that were made from it.
-struct Family {
+struct GraphFamily {
     members: Vec<Handle>,
     /// The bytes at each address that no node or call has freed yet.
     live: ByHandle<u64>,
@@ -18,18 +19,20 @@ struct Family {
 
 #[derive(Default)]
 pub struct GraphBooks {
-    families: Vec<Family>,
+    families: Vec<GraphFamily>,
+    /// The sum of the families' live bytes.
     live: u64,
+    /// The highest of the families' peaks.
     peak: u64,
-    /// The devices that have a store.
-    pub devices: Vec<c_int>,
-    /// What is in the process's sums for all of this.
+    /// The devices whose stores these books cover: several only under a limit for all cards.
+    pub devices: Vec<Device>,
+    /// What has been entered in the sums for all of this.
     pub charge: Charge,
 }
 
 impl GraphBooks {
     fn family_of(&self, member: Handle) -> Option<usize> {
-        let is_its = |family: &Family| family.members.contains(&member);
+        let is_its = |family: &GraphFamily| family.members.contains(&member);
         self.families.iter().position(is_its)
     }
 
@@ -41,17 +44,18 @@ impl GraphBooks {
         }
     }
 
+    /// How much the charge would rise with a new allocation node of `bytes`.
     pub fn growth_for(&self, bytes: u64) -> u64 {
         let live = self.live.saturating_add(bytes);
         live.saturating_sub(self.charge.total())
     }
 
-    pub fn allocate(&mut self, graph: Handle, device: c_int, address: Handle, bytes: u64) {
+    pub fn allocate(&mut self, graph: Handle, device: Device, address: Handle, bytes: u64) {
         if !self.devices.contains(&device) {
             self.devices.push(device);
         }
         let at = self.family_of(graph).unwrap_or_else(|| {
-            self.families.push(Family {
+            self.families.push(GraphFamily {
                 members: [graph].into(),
                 live: ByHandle::default(),
                 peak: 0,
@@ -64,6 +68,7 @@ impl GraphBooks {
         self.peak = self.peak.max(self.live);
     }
 
+    /// The charge stays, as the store keeps the memory for other graphs.
     pub fn free(&mut self, address: Handle) {
         let mut families = self.families.iter_mut().rev();
         self.live -= families
@@ -71,6 +76,7 @@ impl GraphBooks {
             .unwrap_or(0);
     }
 
+    /// An executable graph can be launched after its graph is destroyed, so it joins the family.
     pub fn instantiate(&mut self, graph: Handle, executable: Handle) {
         if let Some(at) = self.family_of(graph) {
             self.families[at].members.push(executable);
@@ -91,7 +97,7 @@ impl GraphBooks {
         }
     }
 
-    /// The program wants the room back. A later launch takes it again, and is counted afterwards.
+    /// After `cuDeviceGraphMemTrim`. A later launch takes the memory again, and is counted afterwards.
     pub fn trim(&mut self) {
         self.peak = 0;
         for family in &mut self.families {

@@ -1,0 +1,134 @@
+//! What this process is held to on each card, from the terms in its environment.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+use alloc::{format, vec};
+use core::ffi::CStr;
+
+use gpu_mem_ledger::terms::{self, CardTerms, Terms, Unreadable};
+use gpu_mem_ledger::{SHARE_VARIABLE, layout};
+
+use crate::card::Card;
+use crate::ledger_slot::{LedgerSlot, Unusable};
+use crate::system::{MIB, tell_user};
+
+/// The job's and the step's limits on one card, in bytes, and the count against them.
+pub struct Share {
+    pub card: Card,
+    pub slot: LedgerSlot,
+    pub job_limit: u64,
+    pub step_limit: u64,
+}
+
+impl Share {
+    /// `None` if the host is out of memory.
+    fn open(terms: &CardTerms, step: u64, is_only_card: bool) -> Option<Self> {
+        let path = terms.ledger.as_deref();
+        let slot = path
+            .and_then(|path| slot_in_jobs_ledger(path, step))
+            .or_else(|| LedgerSlot::private(step))?;
+        let by_terms = terms.job_mib.saturating_mul(MIB);
+        let job_limit = by_terms.min(slot.recorded_share().unwrap_or(u64::MAX));
+        Some(Self {
+            card: Card::new(terms.uuid.as_deref(), is_only_card),
+            slot,
+            job_limit,
+            step_limit: job_limit.min(terms.step_mib.saturating_mul(MIB)),
+        })
+    }
+
+    /// What is left under both limits, or `None` if one is passed.
+    #[inline(always)]
+    pub fn room(&self) -> Option<u64> {
+        let totals = self.slot.totals();
+        let in_job = self.job_limit.checked_sub(totals.job)?;
+        let in_step = self.step_limit.checked_sub(totals.step)?;
+        Some(in_job.min(in_step))
+    }
+
+    /// Counts `bytes` if they fit by the ledger as it stands.
+    #[inline(always)]
+    pub fn try_reserve(&self, bytes: u64) -> bool {
+        // A request that cannot fit must not, even for a moment, take room from another process.
+        if self.room().is_none_or(|room| room < bytes) {
+            return false;
+        }
+        self.slot.add(bytes);
+        let fits = self.room().is_some();
+        if !fits {
+            self.slot.subtract(bytes);
+        }
+        fits
+    }
+}
+
+/// A share for each of the job's cards, so at least one. `None` in a process with no sign of a share.
+pub fn from_environment() -> Option<Vec<Share>> {
+    let terms = match variable(terms::VARIABLE) {
+        Some(text) => text.parse(),
+        None if variable(SHARE_VARIABLE).is_some() => Err(Unreadable::Damaged),
+        None => return None,
+    };
+    let Terms { step, cards } = terms.unwrap_or_else(fallback_terms);
+    let open = |card| Share::open(card, step, cards.len() == 1);
+    let shares: Option<Vec<_>> = cards.iter().map(open).collect();
+    if shares.is_none() {
+        tell_user(
+            "gpu_mem: the guard is out of host memory, so only the watchdog holds this process\n",
+        );
+    }
+    shares
+}
+
+fn variable(name: &CStr) -> Option<String> {
+    // SAFETY: getenv gives null or a C string, which is copied at once.
+    let value = unsafe { CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?) };
+    // What is not UTF-8 becomes empty, which no reader accepts.
+    Some(value.to_str().unwrap_or_default().into())
+}
+
+/// Holds the process alone to its step's share of the node. With no figure, nothing is granted.
+fn fallback_terms(why: Unreadable) -> Terms {
+    let mib = variable(SHARE_VARIABLE).and_then(|mib| mib.parse().ok());
+    let name = terms::VARIABLE.to_string_lossy();
+    let outcome = match mib {
+        Some(mib) => format!("this process is held to {mib} MiB by itself"),
+        None => "this process gets no GPU memory".into(),
+    };
+    tell_user(&match why {
+        Unreadable::TooNew(version) => format!(
+            "gpu_mem: {name} has version {version}, which is too new for this guard's {}, so {outcome}. \
+             Preload the guard of the release that started the job\n",
+            terms::VERSION
+        ),
+        Unreadable::Damaged => format!(
+            "gpu_mem: cannot read {name}, so {outcome}. Leave that variable as it is set for the job\n"
+        ),
+    });
+    let all_cards = CardTerms {
+        uuid: None,
+        job_mib: mib.unwrap_or(0),
+        step_mib: mib.unwrap_or(0),
+        ledger: None,
+    };
+    Terms {
+        step: 0,
+        cards: vec![all_cards],
+    }
+}
+
+/// Tells the user if there is none to be had, as in a container that lacks the file.
+fn slot_in_jobs_ledger(path: &str, step: u64) -> Option<LedgerSlot> {
+    let cause = match LedgerSlot::in_file(path, step) {
+        Ok(slot) => return Some(slot),
+        Err(Unusable::TooNew(version)) => format!(
+            "the job's ledger {path:?} has version {version}, which is too new for this guard's {}",
+            layout::VERSION
+        ),
+        Err(Unusable::Other) => format!("cannot use the job's ledger {path:?}"),
+    };
+    tell_user(&format!(
+        "gpu_mem: {cause}, so this process is held to the share by itself\n"
+    ));
+    None
+}
