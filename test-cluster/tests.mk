@@ -39,24 +39,27 @@ run-demo run-bench: run-%: test-tools
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
 # so several run at once.
 run-test: test-tools
-	cargo test --locked --package gpu-mem-model --package gpu-mem-vendor --package sgpumem
+	cargo test --locked $(addprefix --package=gpu-mem-,ledger limits model state vendor watchdog) --package sgpumem
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
 	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
 
 run-test-valgrind: test-tools
 	tests=$$(scripts/test-binary valgrind) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --nocapture
 
-# The first version of each stored format. It is built from this repository's history.
-FIRST_RELEASE := 6ed6593
-build/first-release/Makefile:
+# The releases whose jobs must outlive an upgrade. They are built from this repository's history.
+FIRST_RELEASE := build/release-6ed6593
+SECOND_RELEASE := build/release-3b96993
+build/release-%/Makefile:
 	mkdir -p $(@D)
-	git archive --output=$(@D).tar $(FIRST_RELEASE)
+	git archive --output=$(@D).tar $*
 	tar -C $(@D) -xf $(@D).tar
 
-run-test-upgrade: test-tools build/first-release/Makefile
-	$(MAKE) -C build/first-release CARGO_TARGET_DIR=target
-	tests=$$(scripts/test-binary upgrade) && \
-		$(AS_ROOT) $(CLUSTER_ENV) FIRST_RELEASE_BUILD_DIR=$(abspath build/first-release/$(BUILD)) $$tests
+run-test-upgrade: test-tools $(FIRST_RELEASE)/Makefile $(SECOND_RELEASE)/Makefile
+	$(MAKE) -C $(FIRST_RELEASE) CARGO_TARGET_DIR=target
+	$(MAKE) -C $(SECOND_RELEASE) CARGO_TARGET_DIR=target
+	tests=$$(scripts/test-binary upgrade) && $(AS_ROOT) $(CLUSTER_ENV) \
+		FIRST_RELEASE_BUILD_DIR=$(abspath $(FIRST_RELEASE)/$(BUILD)) \
+		SECOND_RELEASE_BUILD_DIR=$(abspath $(SECOND_RELEASE)/$(BUILD)) $$tests
 
 test-matrix:
 	scripts/install-deps build docker
@@ -91,6 +94,7 @@ build/cuda-%/cuda-compat/libcuda.so.1:
 test-driver: $(PYTHON_ENV)/ready $(SIMULATED) $(REAL_LIBCUDA) build/common/sgpumem build/common/libgpu_mem_guard.so
 	$(PYTHON_ENV)/bin/python -B test-gpu/simulated-driver/tests/test_with_nvidias_clients.py
 	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_with_real_libcuda.py
+	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_against_nvidias_headers.py
 
 lint: $(PYTHON_ENV)/ready lint-kit
 	scripts/install-deps build lint

@@ -1,4 +1,4 @@
-//! An upgrade from the first release, by the documented steps, while jobs run.
+//! An upgrade from each earlier release, by the documented steps, while jobs run.
 
 use serde_json::json;
 use test_cluster::driver::{equal_cards, with};
@@ -27,18 +27,39 @@ fn ask(cluster: &Cluster, job: &Job<Cluster>, script: &str) -> String {
     cluster.wait_for(&format!("cat {id}.answer"))
 }
 
-#[test]
-fn jobs_go_on_limited_and_watched() {
+/// An earlier release, which tests.mk builds.
+struct Release {
+    /// The variable that names its build.
+    build: &'static str,
+    ledger_bytes: &'static str,
+}
+
+const FIRST: Release = Release {
+    build: "FIRST_RELEASE_BUILD_DIR",
+    ledger_bytes: "65568",
+};
+const SECOND: Release = Release {
+    build: "SECOND_RELEASE_BUILD_DIR",
+    ledger_bytes: "65592",
+};
+
+/// One card of 8 GiB, on which a context takes 100 MiB.
+fn running(release: &Release) -> Cluster {
     let cluster = Setup::equal(1, 1, 8192)
         .driver(with(equal_cards(1, 8192), "context_mib", json!(100)))
         .spank()
         .site(SETTINGS)
         .site(&format!("MetricsFile={ROOT}/work/gpu.prom"))
         .prepare();
-    cluster.install("FIRST_RELEASE_BUILD_DIR");
+    cluster.install(release.build);
     cluster.start_controller();
     cluster.start_nodes();
     cluster.start_watchdog("n1");
+    cluster
+}
+
+fn jobs_go_on_limited_and_watched(release: &Release) {
+    let cluster = running(release);
     let old_process = "mkfifo old; cuda-client alloc:1000 - <>old >old.out 2>/dev/null &";
     let steady = cluster.submit_script("--gres=gpu_mem:2G", &format!("{old_process}\n{OBEY}"));
     let [evader, grower] = [(); 2].map(|()| cluster.submit_script("--gres=gpu_mem:1G", OBEY));
@@ -57,8 +78,8 @@ fn jobs_go_on_limited_and_watched() {
     };
     assert_eq!(
         [&steady, &evader, &grower].map(ledger_size),
-        ["65568"; 3],
-        "these are not the first release's"
+        [release.ledger_bytes; 3],
+        "these are not that release's"
     );
 
     // The old process holds 1,100 MiB, and each new one a context of 100.
@@ -69,6 +90,11 @@ fn jobs_go_on_limited_and_watched() {
         }
     };
     cluster.install("GPU_MEM_BUILD_DIR");
+    // The script keeps its old terms, and a new step gets new ones for the old ledger.
+    for (launcher, first_field) in [("", "2048"), ("srun", "version:2")] {
+        let script = format!("{launcher} printenv SLURM_GPU_MEM_GUARD | cut -d, -f1");
+        assert_eq!(ask(&cluster, &steady, &script), first_field);
+    }
     is_limited();
     cluster.signal("watch-n1", "TERM");
     cluster.start_watchdog("n1");
@@ -117,4 +143,76 @@ fn jobs_go_on_limited_and_watched() {
         "peak GPU memory use was 2048 MiB of the 2048 MiB requested",
     );
     waiting.finish();
+}
+
+#[test]
+fn jobs_of_the_first_release_go_on_limited_and_watched() {
+    jobs_go_on_limited_and_watched(&FIRST);
+}
+
+#[test]
+fn jobs_of_the_second_release_go_on_limited_and_watched() {
+    jobs_go_on_limited_and_watched(&SECOND);
+}
+
+/// Once the watchdog has ended this job, it has also judged every job that began before it.
+fn an_evader_is_ended(cluster: &Cluster) {
+    let evader = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client bypass alloc:1200 hold &");
+    evader.reaches("CANCELLED");
+    wait_for_output(
+        &evader,
+        "it uses 1300 MiB of GPU memory, and its share is 1024 MiB",
+    );
+}
+
+/// The new files are installed, and no daemon has been restarted.
+fn the_old_watchdog_holds_new_jobs_and_harms_none(release: &Release) {
+    let cluster = running(release);
+    cluster.install("GPU_MEM_BUILD_DIR");
+    let process = "mkfifo words; cuda-client alloc:1948 - <>words >answers 2>/dev/null &";
+    let full = cluster.submit_script("--gres=gpu_mem:2G", &format!("{process}\n{OBEY}"));
+    let folder = format!("/run/slurm-gpu-mem/n1/{}", full.runs().id);
+    cluster
+        .admin(&format!("grep '\"version\":2' {folder}/share"))
+        .ok();
+    cluster.wait_for("grep ok answers");
+    for (metric, bytes) in [("job_share_bytes", 2u64 << 30), ("job_used_bytes", 2 << 30)] {
+        let sample = format!("{metric}{{job_id=\"{}\".* {bytes}$", full.id);
+        cluster.wait_for(&format!("grep '{sample}' gpu.prom"));
+    }
+    an_evader_is_ended(&cluster);
+
+    // The watchdog has cut the ledger to the length that it knows, under the process that maps it.
+    cluster
+        .user("printf '%s\\n' alloc:2 free alloc:1000 >words")
+        .ok();
+    cluster.wait_for("xargs <answers | grep -x 'ok oom ok ok'");
+    let sibling = "srun cuda-client alloc:850 alloc:848";
+    assert_eq!(ask(&cluster, &full, sibling), "oom ok");
+    full.finish();
+    wait_for_output(
+        &full,
+        "peak GPU memory use was 2048 MiB of the 2048 MiB requested",
+    );
+}
+
+#[test]
+fn the_first_watchdog_holds_new_jobs_and_harms_none() {
+    the_old_watchdog_holds_new_jobs_and_harms_none(&FIRST);
+}
+
+#[test]
+fn the_second_watchdog_holds_new_jobs_and_harms_none() {
+    the_old_watchdog_holds_new_jobs_and_harms_none(&SECOND);
+}
+
+/// The first release's watchdog ends every job that is past the tolerance, guarded or not.
+#[test]
+fn the_second_watchdog_sees_that_a_new_job_is_guarded() {
+    let cluster = running(&SECOND);
+    cluster.install("GPU_MEM_BUILD_DIR");
+    let grower = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client kernel:6 launch hold &");
+    wait_for_output(&grower, "has grown to 1421 MiB");
+    an_evader_is_ended(&cluster);
+    grower.finish();
 }
