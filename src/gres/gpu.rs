@@ -33,7 +33,9 @@ impl GresPlugin for Gpu {
             ..NodeConfig::default()
         };
         let resolved = cards::resolve_own_node(&config, load)?;
-        if !matches!(config.detection, Detection::Off) {
+        // Written anew, a record has its name in lower case, as the next plugins expect.
+        let is_miscased = config.gpus.iter().any(|gpu| gpu.is_miscased);
+        if is_miscased || !matches!(config.detection, Detection::Off) {
             records.set_gpus(&resolved.gpus);
         }
         Ok(resolved.table)

@@ -112,6 +112,7 @@ impl Records<'_> {
                     links: owned(record.links),
                     unique_id: owned(record.unique_id),
                     flags: flags_from(record.config_flags),
+                    is_miscased: text(record.name).is_some_and(|name| name != GPU),
                     ..Gpu::default()
                 };
                 (owned(record.file), gpu)

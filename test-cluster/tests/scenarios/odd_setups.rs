@@ -103,6 +103,33 @@ fn a_render_node_is_named_by_its_position() {
 }
 
 #[test]
+fn a_confined_job_beside_a_card_that_slurm_does_not_manage() {
+    let cluster = Setup::one_node("gpu:1,gpu_mem:1000", "Name=gpu File=/dev/nvidia1")
+        .driver(equal_cards(2, 1000))
+        .constrain_devices()
+        .start();
+    for gres in ["gpu_mem:600", "gpu:1"] {
+        let uuids = cluster
+            .user(&format!("srun --gres={gres} cuda-client uuids"))
+            .ok();
+        assert_eq!(cards_named(&uuids), "1");
+    }
+}
+
+#[test]
+fn a_name_in_capitals_in_gres_conf() {
+    let setup = Setup::one_node(
+        "gpu:2,gpu_mem:2000",
+        "Name=GPU File=/dev/nvidia[2-3]\nName=GPU_MEM Count=2000",
+    );
+    broken(vec![(setup.clone(), &["gres.conf:1", "write Name=gpu"])]);
+    let cluster = setup.our_gpu_plugin().start();
+    check(&cluster).ok();
+    let jobs = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
+    assert_eq!(cards(&jobs), ["2", "3"]);
+}
+
+#[test]
 fn links_that_the_driver_contradicts() {
     let linked = |minor, other| {
         with(

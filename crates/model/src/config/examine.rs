@@ -13,7 +13,7 @@ use crate::node::cores::Topology;
 use crate::node::hardware::Hardware;
 use crate::node::{Resolved, resolve};
 use crate::placement::node_gres::{offered, offers_gpu_mem};
-use crate::{Change, Error, GPU, Kind, Result, error, quoted, refuse};
+use crate::{Change, Error, GPU, GPU_MEM, Kind, Result, error, quoted, refuse};
 
 /// What the files alone do not tell.
 pub trait Host {
@@ -177,9 +177,15 @@ fn examine_cluster(
         .flat_map(|gres| entries(gres))
         .map(|entry| entry.name)
         .collect();
-    for listed in items(&conf.gres_types) {
-        missing.remove(listed);
-    }
+    // Our own names in another letter case are the node's fault.
+    let is_miscased = |name: &str| {
+        [GPU, GPU_MEM]
+            .iter()
+            .any(|ours| ours.eq_ignore_ascii_case(name) && *ours != name)
+    };
+    missing.retain(|name| {
+        !is_miscased(name) && !items(&conf.gres_types).any(|listed| listed == *name)
+    });
     if !missing.is_empty() {
         let all: Vec<_> = items(&conf.gres_types)
             .chain(missing.iter().copied())
@@ -222,6 +228,12 @@ fn examine_node(
     let merged = gres_conf::merge(index.line_of(node), &lines, site.slurm)?;
     warnings.extend(merged.warnings);
     let mut config = merged.config;
+    if host.gpu_plugin() == GpuPlugin::Ours {
+        // It writes such records anew before gpu_mem's plugin sees them.
+        for gpu in &mut config.gpus {
+            gpu.is_miscased = false;
+        }
+    }
     if config.counts.is_empty() && offered(&config.gres, GPU).any(|gpu| gpu.is_no_consume()) {
         refuse!(
             NodeLines,

@@ -23,6 +23,7 @@ pub struct Merged {
 
 /// `lines` are the node's, in the order of the file.
 pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Merged> {
+    check_letter_case(node.gres())?;
     let mut warnings = Vec::new();
     let detection = detection(lines, &mut warnings)?;
     let (mut records, mut flags) = (Vec::new(), FlagReader::new(slurm));
@@ -68,6 +69,23 @@ pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Me
         });
     }
     Ok(Merged { config, warnings })
+}
+
+/// Slurm passes over an entry whose name is not exactly that in `GresTypes`.
+fn check_letter_case(gres: &str) -> Result {
+    for name in [GPU, GPU_MEM] {
+        if let Some(entry) = entries(gres).find(|entry| entry.is(name) && entry.name != name) {
+            let right = gres.replace(entry.text, &entry.text.replacen(entry.name, name, 1));
+            let written = entry.name;
+            refuse!(
+                NodeLines,
+                "Slurm does not take {written} in Gres= for {name}",
+                "write it in lower case",
+                Change::SetKey("Gres", right)
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A value on a line with `NodeName` counts above the file's own.
@@ -192,6 +210,7 @@ impl Part<'_> {
             cores: value("Cores"),
             links: value("Links").filter(|links| are_valid_links(links)),
             flags: record.flags,
+            is_miscased: record.line.get("Name") != Some(GPU),
             place: Some(record.line.place.clone()),
             ..Gpu::default()
         }

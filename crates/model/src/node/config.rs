@@ -45,6 +45,8 @@ pub struct Gpu {
     /// The UUID that detection has found.
     pub unique_id: Option<String>,
     pub flags: Flags,
+    /// Its line has `Name=GPU` or the like, which Slurm counts and its own `gres/gpu` then skips.
+    pub is_miscased: bool,
     /// Its line, where the files were read by us.
     pub place: Option<Place>,
 }

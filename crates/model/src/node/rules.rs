@@ -34,6 +34,15 @@ pub fn check_can_share(config: &NodeConfig) -> Result {
             );
         }
     }
+    if let Some(gpu) = config.gpus.iter().find(|gpu| gpu.is_miscased) {
+        let error = error!(
+            NodeLines,
+            "a gpu line's Name is not in lower case, so Slurm's gres/gpu would not tell a whole-GPU job its card",
+            "write Name=gpu in gres.conf",
+            Change::SetKey("Name", GPU.to_owned())
+        );
+        return Err(error.at(&gpu.place));
+    }
     if let Some(gpu) = config.gpus.iter().find(|gpu| gpu.flags.count_only) {
         let error = error!(
             NodeLines,

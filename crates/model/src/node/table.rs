@@ -6,7 +6,7 @@ use super::cards::{Card, CardTable};
 use super::config::{Gpu, Site};
 use super::hardware::Hardware;
 use super::inventory::{Device, Inventory};
-use crate::{Change, Result, refuse};
+use crate::{Change, Result, error, refuse};
 
 /// `devices` has the driver's device for each of `gpus`, where it knows one.
 pub fn build(
@@ -17,6 +17,9 @@ pub fn build(
     is_shared: bool,
 ) -> Result<CardTable> {
     let mut table = named_cards(site, gpus, devices, hardware)?;
+    if site.constrains_devices {
+        check_jobs_can_open(gpus, devices, hardware)?;
+    }
     if is_shared {
         check_names_differ(&table)?;
         if let Some(inventory) = hardware
@@ -24,8 +27,12 @@ pub fn build(
             .as_ref()
             .filter(|_| devices.iter().any(Option::is_some))
         {
-            check_jobs_are_told(site, &table, inventory)
-                .map_err(|error| error.at(&gpus[0].place))?;
+            check_jobs_are_told(
+                &table,
+                inventory,
+                hides_other_cards(site, devices, hardware),
+            )
+            .map_err(|error| error.at(&gpus[0].place))?;
         }
     } else if check_names_differ(&table).is_err() {
         // Slurm's own gres/gpu takes any files, and names them by position.
@@ -51,7 +58,9 @@ fn named_cards(
             .is_some_and(Inventory::has_slices),
         ..CardTable::default()
     };
-    let mut wants_uuids = site.conf.use_uuids;
+    // A job can open a card that gres.conf leaves out, which then shifts the numbers of its own.
+    let shifts_numbers = site.constrains_devices && !hides_other_cards(site, devices, hardware);
+    let mut wants_uuids = site.conf.use_uuids || shifts_numbers;
     for (position, (gpu, device)) in (0..).zip(gpus.iter().zip(devices)) {
         let files = gpu.files.iter().map(|path| hardware.file(path));
         let files = files.collect::<Result<Vec<_>>>()?;
@@ -108,15 +117,49 @@ fn check_names_differ(table: &CardTable) -> Result {
     Ok(())
 }
 
+/// Whether a job can open no card but its own. Slurm keeps it only from the files in gres.conf.
+fn hides_other_cards(site: &Site, devices: &[Option<&Device>], hardware: &Hardware) -> bool {
+    let mut all = hardware.inventory.iter().flat_map(|inventory| &inventory.0);
+    site.constrains_devices && all.all(|device| devices.contains(&Some(device)))
+}
+
 /// A job that can open several cards and is told of none runs on the first.
-fn check_jobs_are_told(site: &Site, table: &CardTable, inventory: &Inventory) -> Result {
-    if !table.vendors.nvidia && !site.constrains_devices && inventory.0.len() > 1 {
+fn check_jobs_are_told(
+    table: &CardTable,
+    inventory: &Inventory,
+    hides_other_cards: bool,
+) -> Result {
+    if !table.vendors.nvidia && !hides_other_cards && inventory.0.len() > 1 {
         refuse!(
             NodeLines,
-            "the gpu lines' Flags= leave CUDA_VISIBLE_DEVICES unset, so without ConstrainDevices every share would run on the first card",
+            "the gpu lines' Flags= leave CUDA_VISIBLE_DEVICES unset, so a share would run on the first card that it can open",
             "remove Flags= from them, or add nvidia_gpu_env",
             Change::RemoveGpuFlags
         );
+    }
+    Ok(())
+}
+
+/// Under `ConstrainDevices`, a file that only other GPUs list is denied to a slice that needs it.
+fn check_jobs_can_open(gpus: &[Gpu], devices: &[Option<&Device>], hardware: &Hardware) -> Result {
+    let lists = |gpu: &Gpu, needed: &String| {
+        let mut files = gpu.files.iter().flat_map(|path| hardware.file(path));
+        files.any(|file| file.real_path == *needed)
+    };
+    for (gpu, device) in gpus.iter().zip(devices) {
+        let mut needed = device.iter().flat_map(|device| &device.files);
+        let is_denied =
+            |file: &&String| !lists(gpu, file) && gpus.iter().any(|other| lists(other, file));
+        if let Some(file) = needed.find(is_denied) {
+            let listed = gpu.files.join(",");
+            let error = error!(
+                NodeLines,
+                "the slice {listed} needs {file}, which only other lines list, so ConstrainDevices would deny it to its jobs",
+                "give each slice its three files, as `sgpumem config` prints",
+                Change::DescribeCards
+            );
+            return Err(error.at(&gpu.place));
+        }
     }
     Ok(())
 }

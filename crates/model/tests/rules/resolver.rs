@@ -195,6 +195,40 @@ fn a_slice_may_be_given_by_any_files_that_only_it_has() {
 }
 
 #[test]
+fn confined_jobs_are_told_a_uuid_where_they_can_open_a_card_that_is_not_listed() {
+    let mut host = FakeHost::with(two_cards());
+    let second_only = |host: &FakeHost, flags| {
+        host.resolve(
+            "gpu:1,gpu_mem:1000",
+            &format!("Name=gpu File=/dev/nvidia1{flags}"),
+        )
+    };
+    assert_eq!(names(&second_only(&host, "").unwrap()), ["1"]);
+    host.site.constrains_devices = true;
+    assert_eq!(names(&second_only(&host, "").unwrap()), ["GPU-1"]);
+    assert_eq!(names(&host.resolve(TWO, TWO_GPUS).unwrap()), ["0", "1"]);
+    refused(
+        second_only(&host, " Flags=no_gpu_env"),
+        "the first card that it can open",
+    );
+}
+
+#[test]
+fn a_confined_slice_must_list_each_file_of_its_own_that_another_line_has() {
+    let mut host = FakeHost::with([slice(12, 13), slice(21, 22)]);
+    let lines = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12\nName=gpu File=/dev/nvidia-caps/nvidia-cap21";
+    assert_eq!(
+        names(&host.resolve(TWO, lines).unwrap()),
+        ["MIG-13", "MIG-22"]
+    );
+    host.site.constrains_devices = true;
+    refused(
+        host.resolve(TWO, lines),
+        "gres.conf:2: the slice /dev/nvidia-caps/nvidia-cap21 needs /dev/nvidia0",
+    );
+}
+
+#[test]
 fn detection_fills_in_what_the_lines_leave_out_and_checks_the_rest() {
     let mut devices = [card(0, "a100", 1000), card(1, "a10", 1000)];
     for (device, other) in devices.iter_mut().zip([1, 0]) {
@@ -350,6 +384,10 @@ fn flags_are_inherited_in_the_order_of_the_file() {
 #[test]
 fn what_could_overbook_a_card_is_refused() {
     let host = FakeHost::without_driver();
+    refused(
+        host.resolve("GPU:2,gpu_mem:2000", TWO_GPUS),
+        "does not take GPU in Gres= for gpu",
+    );
     refused(
         host.resolve("gpu:no_consume:2,gpu_mem:2000", TWO_GPUS),
         "remove :no_consume",

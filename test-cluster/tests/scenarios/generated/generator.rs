@@ -58,7 +58,7 @@ pub fn generate(seed: u64) -> Generated {
             dice.is_odd_one_in(20)
         };
     let mut devices = machine.devices.clone();
-    if devices.len() > 1 && !detects && dice.one_in(5) {
+    if devices.len() > 1 && !detects && dice.one_in(3) {
         devices.remove(0);
     }
     let has_several_types = devices
@@ -114,6 +114,10 @@ pub fn generate(seed: u64) -> Generated {
         Some(description) => setup.driver(description.clone()),
         None => setup.kernel_files(&device_files(&machine)),
     };
+    // With no driver, every confined job would rightly be told 0.
+    if has_driver && dice.one_in(4) {
+        setup = setup.constrain_devices();
+    }
     if has_our_plugin {
         setup = setup.our_gpu_plugin();
     }
@@ -173,7 +177,8 @@ fn gpu_lines(machine: &Machine, devices: &[Device], is_typed: bool, dice: &mut D
     }
     let mut lines = Vec::new();
     for (position, device) in devices.iter().enumerate() {
-        let mut line = vec![("Name", "gpu".to_owned())];
+        let name = if dice.is_odd_one_in(50) { "GPU" } else { "gpu" };
+        let mut line = vec![("Name", name.to_owned())];
         if is_typed != dice.is_odd_one_in(40) {
             let spellings = [device.gpu_type.to_owned(), device.gpu_type.to_uppercase()];
             line.push(("Type", spellings[usize::from(dice.one_in(8))].clone()));
@@ -261,7 +266,8 @@ fn gpu_entries(devices: &[Device], is_typed: bool, dice: &mut Dice) -> Vec<Strin
         if dice.is_odd_one_in(20) {
             count = dice.pick([count + 1, (count - 1).max(1)]);
         }
-        entries.push(entry("gpu", gpu_type, &count.to_string()));
+        let name = if dice.is_odd_one_in(50) { "GPU" } else { "gpu" };
+        entries.push(entry(name, gpu_type, &count.to_string()));
     }
     dice.rng.shuffle(&mut entries);
     entries
@@ -298,9 +304,12 @@ fn add_counts(
         }
         let mut line = vec![("Name", "gpu_mem".to_owned()), ("Count", count)];
         line.extend(gpu_type.map(|name| ("Type", name.to_owned())));
-        if dice.is_odd_one_in(12) {
+        if dice.is_odd_one_in(6) {
             line.push(dice.pick([
                 ("Flags", "CountOnly".to_owned()),
+                ("Flags", "one_sharing".to_owned()),
+                ("Flags", "explicit".to_owned()),
+                ("Cores", "0-1".to_owned()),
                 ("File", group[0].files[0].clone()),
             ]));
         }

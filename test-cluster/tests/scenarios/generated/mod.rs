@@ -112,6 +112,8 @@ fn config(cluster: &Cluster) -> String {
 
 /// Returns whether `check` passed it as it was.
 fn try_setup(seed: u64, on_daemons: bool) -> bool {
+    // The last of these lines tells which setup a failure is from.
+    println!("setup {seed}");
     let generated = generate(seed);
     let cluster = generated.setup.clone().prepare();
     let checked = check(&cluster);
