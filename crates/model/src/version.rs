@@ -69,6 +69,11 @@ impl SlurmVersion {
         self.is_at_least(23, 2) && !self.is_at_least(26, 5)
     }
 
+    /// Whether a GPU that has no line takes the vendors of those that have, and not the default.
+    pub fn unlisted_gpus_take_flags(self) -> bool {
+        self.is_at_least(25, 11)
+    }
+
     /// Whether gres.conf has `Flags=env_uuid`. Before, a GPU with a UUID is always named by it.
     pub fn has_uuid_flag(self) -> bool {
         self.is_at_least(26, 5)

@@ -33,7 +33,11 @@ pub trait Host {
 pub enum GpuPlugin {
     Ours,
     Slurms,
-    SlurmsWithoutNvml,
+    /// There is no `gpu_nvml.so`. A Slurm that was built with one, as Debian's and Ubuntu's were
+    /// before it went to another package, `demands_it` wherever there is a driver.
+    SlurmsWithoutNvml {
+        demands_it: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -266,23 +270,28 @@ fn examine_node(
 fn survey(config: &mut NodeConfig, lines: &[&Line], host: &impl Host) -> Result<Hardware> {
     let detects = matches!(config.detection, Detection::ByDriver);
     let hardware = host.survey(&listed_files(lines), detects, config.topology)?;
-    if detects && host.gpu_plugin() != GpuPlugin::Ours {
+    if detects {
         let needs_detection = config.gpus.iter().any(|gpu| gpu.files.is_empty());
-        // Debian's and Ubuntu's slurmd stops for want of gpu_nvml.so wherever there is a driver.
-        if host.gpu_plugin() == GpuPlugin::SlurmsWithoutNvml
-            && (needs_detection || hardware.inventory.is_some())
-        {
-            let line = lines.iter().rfind(|line| line.get("AutoDetect").is_some());
-            let error = error!(
-                NodeLines,
-                "this Slurm was built without NVML, so AutoDetect=nvml cannot work",
-                "remove it and write the lines that `sgpumem config` prints, or put lib/slurm-gpu-mem first in PluginDir",
-                Change::RemoveKey("AutoDetect".to_owned())
-            );
-            return Err(error.at(line.map(|line| &line.place)));
-        }
-        if hardware.inventory.is_none() && !needs_detection {
-            config.detection = Detection::Off;
+        let has_driver = hardware.inventory.is_some();
+        match host.gpu_plugin() {
+            GpuPlugin::SlurmsWithoutNvml { demands_it }
+                if needs_detection || demands_it && has_driver =>
+            {
+                let line = lines.iter().rfind(|line| line.get("AutoDetect").is_some());
+                let error = error!(
+                    NodeLines,
+                    "this Slurm has no gpu_nvml.so: it was built without NVML, or that package is not installed. So AutoDetect=nvml cannot work",
+                    "remove it and write the lines that `sgpumem config` prints, or put lib/slurm-gpu-mem first in PluginDir",
+                    Change::RemoveKey("AutoDetect".to_owned())
+                );
+                return Err(error.at(line.map(|line| &line.place)));
+            }
+            // Slurm's own plugin then goes on with the lines as they are.
+            GpuPlugin::SlurmsWithoutNvml { .. } => config.detection = Detection::Off,
+            GpuPlugin::Slurms if !has_driver && !needs_detection => {
+                config.detection = Detection::Off
+            }
+            GpuPlugin::Slurms | GpuPlugin::Ours => {}
         }
     }
     for line in lines {

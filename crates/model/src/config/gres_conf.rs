@@ -46,6 +46,7 @@ pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Me
         detection,
         ..NodeConfig::default()
     };
+    let unlisted_flags = flags_of_unlisted_gpus(&records, slurm);
     for part in parts(node, GPU, &records, &mut warnings)? {
         if config.gpus.len() as u64 + part.count.min(MOST_GPUS + 1) > MOST_GPUS {
             refuse!(
@@ -56,7 +57,7 @@ pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Me
         }
         config
             .gpus
-            .extend((0..part.count as usize).map(|device| part.gpu(device)));
+            .extend((0..part.count as usize).map(|device| part.gpu(device, unlisted_flags)));
     }
     for part in parts(node, GPU_MEM, &records, &mut warnings)? {
         if let Some(record) = part.record {
@@ -69,6 +70,24 @@ pub fn merge(node: &NodeLine, lines: &[&Line], slurm: SlurmVersion) -> Result<Me
         });
     }
     Ok(Merged { config, warnings })
+}
+
+fn flags_of_unlisted_gpus(records: &[Record], slurm: SlurmVersion) -> Flags {
+    let listed = records
+        .iter()
+        .filter(|record| record.name == GPU)
+        .map(|record| record.flags);
+    let mut written =
+        listed.filter(|flags| !flags.vendors_are_default && flags.vendors != Vendors::default());
+    let default = Flags {
+        vendors: Vendors::ALL,
+        vendors_are_default: true,
+        ..Flags::default()
+    };
+    written
+        .next()
+        .filter(|_| slurm.unlisted_gpus_take_flags())
+        .unwrap_or(default)
 }
 
 /// Slurm passes over an entry whose name is not exactly that in `GresTypes`.
@@ -189,17 +208,12 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
-    fn gpu(&self, device: usize) -> Gpu {
+    fn gpu(&self, device: usize, unlisted_flags: Flags) -> Gpu {
         let gpu_type = self.gres_type.map(String::from);
         let Some(record) = self.record else {
-            let flags = Flags {
-                vendors: Vendors::ALL,
-                vendors_are_default: true,
-                ..Flags::default()
-            };
             return Gpu {
                 gpu_type,
-                flags,
+                flags: unlisted_flags,
                 ..Gpu::default()
             };
         };

@@ -274,22 +274,43 @@ fn detection_fills_in_what_the_lines_leave_out_and_checks_the_rest() {
 }
 
 #[test]
-fn autodetect_needs_a_plugin_wherever_there_is_a_driver() {
-    let lines = format!("AutoDetect=nvml\n{TWO_GPUS}");
-    let stock = |host| FakeHost {
-        gpu_plugin: GpuPlugin::SlurmsWithoutNvml,
+fn autodetect_without_slurms_plugin_for_it() {
+    let listed = format!("AutoDetect=nvml\n{TWO_GPUS}");
+    let stock = |host, demands_it| FakeHost {
+        gpu_plugin: GpuPlugin::SlurmsWithoutNvml { demands_it },
         ..host
     };
+    let (with_driver, without) = (|| FakeHost::with(two_cards()), FakeHost::without_driver);
     refused(
-        stock(FakeHost::with(two_cards())).resolve(TWO, &lines),
-        "built without NVML",
+        stock(with_driver(), true).resolve(TWO, &listed),
+        "has no gpu_nvml.so",
     );
-    assert_eq!(
-        stock(FakeHost::without_driver())
-            .resolve(TWO, &lines)
+    refused(
+        stock(with_driver(), false).resolve(TWO, "AutoDetect=nvml"),
+        "has no gpu_nvml.so",
+    );
+    for host in [stock(with_driver(), false), stock(without(), true)] {
+        assert_eq!(host.resolve(TWO, &listed).unwrap().pools, [1000, 1000]);
+    }
+}
+
+#[test]
+fn a_detected_gpu_takes_the_flags_of_a_listed_one_from_25_11() {
+    let lines = "AutoDetect=nvml\nName=gpu File=/dev/nvidia0 Flags=amd_gpu_env";
+    assert!(
+        FakeHost::with(two_cards())
+            .resolve(TWO, lines)
             .unwrap()
-            .pools,
-        [1000, 1000]
+            .table
+            .unwrap()
+            .vendors
+            .nvidia
+    );
+    refused(
+        FakeHost::with(two_cards())
+            .on_slurm(25, 11)
+            .resolve(TWO, lines),
+        "leave CUDA_VISIBLE_DEVICES unset",
     );
 }
 

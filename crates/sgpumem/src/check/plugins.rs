@@ -1,11 +1,13 @@
 //! The installed plugins. Slurm takes a GRES whose plugin it cannot load for a bare count.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use gpu_mem_model::config::examine::GpuPlugin;
 use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::config::slurm_conf::SlurmConf;
 use gpu_mem_model::{GPU_MEM, Place, error};
+use memchr::memmem;
 
 use super::findings::Findings;
 use crate::installation::{built_for, slurm_plugin_dir, slurm_version};
@@ -32,8 +34,19 @@ pub fn gpu_plugin(slurm_conf: &ConfigFile) -> GpuPlugin {
     } else if find(slurm_conf, "gpu_nvml.so").is_some() {
         GpuPlugin::Slurms
     } else {
-        GpuPlugin::SlurmsWithoutNvml
+        GpuPlugin::SlurmsWithoutNvml {
+            demands_it: !goes_on_without_nvml(),
+        }
     }
+}
+
+/// Slurm tells this nowhere but in its log, and only a build that goes on has that line in its library.
+fn goes_on_without_nvml() -> bool {
+    let library =
+        slurm_plugin_dir().and_then(|folder| fs::read(folder.join("libslurmfull.so")).ok());
+    library.is_some_and(|bytes| {
+        memmem::find(&bytes, b"We were configured to autodetect nvml").is_some()
+    })
 }
 
 fn check_one(slurm_conf: &ConfigFile, name: &str, is_needed: bool, findings: &mut Findings) {
