@@ -96,7 +96,7 @@ fn a_tiny_limit_refuses_the_context_and_says_so() {
 }
 
 #[test]
-fn a_pool_cannot_have_20_gib_under_a_limit_of_8() {
+fn a_memory_pool_cannot_have_20_gib_under_a_limit_of_8() {
     assert_eq!(
         under(&usual(), "8G", "pool:20480 async:20480 sizes"),
         "oom oom 7892/8192 8192 7892/8192 7892/8192"
@@ -104,7 +104,7 @@ fn a_pool_cannot_have_20_gib_under_a_limit_of_8() {
 }
 
 #[test]
-fn a_pool_counts_for_what_it_keeps_and_gives_way() {
+fn a_memory_pool_counts_for_what_it_keeps_and_gives_way() {
     // Freed and still kept, and then returned to make room.
     assert_eq!(
         under(&usual(), "1G", "pool:640 free sync sizes alloc:700"),
@@ -181,7 +181,7 @@ fn a_graph_that_is_launched_again_after_a_trim_counts_again() {
 }
 
 #[test]
-fn a_pool_that_cannot_use_its_pending_frees_is_not_refused() {
+fn a_memory_pool_that_cannot_use_its_pending_frees_is_not_refused() {
     assert_eq!(
         under(
             &usual(),

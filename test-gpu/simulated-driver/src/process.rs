@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use crate::cuda::{code, graphs, pools, streams};
+use crate::cuda::{code, graphs, mem_pools, streams};
 use crate::machine::{MIB, Unit};
 use crate::usage::{self, Held};
 
@@ -44,7 +44,7 @@ pub struct Process {
     pub mappings: BTreeMap<u64, u64>,
     pub code: code::Code,
     pub graphs: graphs::Graphs,
-    pub pools: pools::Pools,
+    pub mem_pools: mem_pools::MemPools,
     pub streams: streams::Streams,
     /// The bytes on each device, and where NVML reads them.
     totals: BTreeMap<usize, (u64, Held)>,

@@ -1,4 +1,4 @@
-//! Stream-ordered pools, on a card, on the host, or of managed memory.
+//! Stream-ordered memory pools, on a card, on the host, or of managed memory.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -17,7 +17,7 @@ const PINNED: u32 = 1;
 type Place = [u32; 3];
 
 #[derive(Default)]
-struct Pool {
+struct MemPool {
     place: Place,
     reserved: u64,
     live: BTreeMap<u64, u64>,
@@ -28,12 +28,12 @@ struct Pool {
 }
 
 #[derive(Default)]
-pub struct Pools {
-    all: BTreeMap<u64, Pool>,
+pub struct MemPools {
+    all: BTreeMap<u64, MemPool>,
     defaults: BTreeMap<Place, u64>,
 }
 
-impl Pool {
+impl MemPool {
     fn used(&self) -> u64 {
         self.live.values().sum::<u64>() + self.pending
     }
@@ -44,66 +44,68 @@ impl Pool {
 }
 
 impl Process {
-    /// For a call that is unsafe during a capture, as those on a pool are.
-    fn pool(&mut self, handle: u64) -> Answer<&mut Pool> {
+    /// For a call that is unsafe during a capture, as those on a memory pool are.
+    fn mem_pool(&mut self, handle: u64) -> Answer<&mut MemPool> {
         self.streams.unsafe_call()?;
-        let pool = self.pools.all.get_mut(&handle);
-        pool.filter(|pool| !pool.is_destroyed).ok_or(INVALID_VALUE)
+        let mem_pool = self.mem_pools.all.get_mut(&handle);
+        mem_pool
+            .filter(|mem_pool| !mem_pool.is_destroyed)
+            .ok_or(INVALID_VALUE)
     }
 
-    fn make_pool(&mut self, place: Place) -> Answer<u64> {
+    fn make_mem_pool(&mut self, place: Place) -> Answer<u64> {
         self.unit(place[2] as c_int)?;
         let handle = self.make(place[2] as usize, 0, 0)?;
-        self.pools.all.insert(
+        self.mem_pools.all.insert(
             handle,
-            Pool {
+            MemPool {
                 place,
-                ..Pool::default()
+                ..MemPool::default()
             },
         );
         Ok(handle)
     }
 
-    fn default_pool(&mut self, place: Place) -> Answer<u64> {
-        if !self.pools.defaults.contains_key(&place) {
-            let pool = self.make_pool(place)?;
-            self.pools.defaults.insert(place, pool);
+    fn default_mem_pool(&mut self, place: Place) -> Answer<u64> {
+        if !self.mem_pools.defaults.contains_key(&place) {
+            let mem_pool = self.make_mem_pool(place)?;
+            self.mem_pools.defaults.insert(place, mem_pool);
         }
-        Ok(self.pools.defaults[&place])
+        Ok(self.mem_pools.defaults[&place])
     }
 
-    fn reserve_in_pool(&mut self, handle: u64, bytes: u64) -> Answer {
-        if self.pools.all[&handle].is_on_card() {
+    fn reserve_in_mem_pool(&mut self, handle: u64, bytes: u64) -> Answer {
+        if self.mem_pools.all[&handle].is_on_card() {
             self.resize(handle, bytes)?;
         }
-        self.pools.all.get_mut(&handle).unwrap().reserved = bytes;
+        self.mem_pools.all.get_mut(&handle).unwrap().reserved = bytes;
         Ok(())
     }
 
-    fn allocate_in_order(&mut self, pool: Option<u64>, bytes: u64, stream: u64) -> Answer<u64> {
+    fn allocate_in_order(&mut self, mem_pool: Option<u64>, bytes: u64, stream: u64) -> Answer<u64> {
         let current = [PINNED, ON_DEVICE, self.current_device()? as u32];
-        let handle = pool.map_or_else(|| self.default_pool(current), Ok)?;
+        let handle = mem_pool.map_or_else(|| self.default_mem_pool(current), Ok)?;
         let (bytes, pointer) = (in_pages(bytes)?, self.new_handle());
         if let Some(graph) = self.streams.graph_of(stream)? {
-            let pool = self.pools.all.get(&handle).ok_or(INVALID_VALUE)?;
+            let mem_pool = self.mem_pools.all.get(&handle).ok_or(INVALID_VALUE)?;
             let memory = Memory {
-                device: pool.place[2] as usize,
-                bytes: if pool.is_on_card() { bytes } else { 0 },
+                device: mem_pool.place[2] as usize,
+                bytes: if mem_pool.is_on_card() { bytes } else { 0 },
             };
             self.graphs.add(graph, Node::Allocate(pointer, memory));
             return Ok(pointer);
         }
-        let pool = self.pool(handle)?;
-        let needed = pool.used().saturating_add(bytes);
-        if needed > pool.reserved {
-            self.reserve_in_pool(
+        let mem_pool = self.mem_pool(handle)?;
+        let needed = mem_pool.used().saturating_add(bytes);
+        if needed > mem_pool.reserved {
+            self.reserve_in_mem_pool(
                 handle,
                 needed
                     .checked_next_multiple_of(CHUNK)
                     .ok_or(OUT_OF_MEMORY)?,
             )?;
         }
-        self.pool(handle)?.live.insert(pointer, bytes);
+        self.mem_pool(handle)?.live.insert(pointer, bytes);
         Ok(pointer)
     }
 
@@ -118,25 +120,25 @@ impl Process {
         Ok(())
     }
 
-    pub fn free_to_pool(&mut self, pointer: u64) -> bool {
-        self.pools.all.values_mut().any(|pool| {
-            let bytes = pool.live.remove(&pointer);
-            pool.pending += bytes.unwrap_or(0);
+    pub fn free_to_mem_pool(&mut self, pointer: u64) -> bool {
+        self.mem_pools.all.values_mut().any(|mem_pool| {
+            let bytes = mem_pool.live.remove(&pointer);
+            mem_pool.pending += bytes.unwrap_or(0);
             bytes.is_some()
         })
     }
 
     fn trim(&mut self, handle: u64, keep: u64) -> Answer {
-        let pool = &self.pools.all[&handle];
-        let floor = pool.used().next_multiple_of(CHUNK).max(keep);
-        self.reserve_in_pool(handle, pool.reserved.min(floor))
+        let mem_pool = &self.mem_pools.all[&handle];
+        let floor = mem_pool.used().next_multiple_of(CHUNK).max(keep);
+        self.reserve_in_mem_pool(handle, mem_pool.reserved.min(floor))
     }
 
-    /// At any wait, pending frees are done, and each pool returns what is past its threshold.
-    pub fn shrink_pools(&mut self) -> Answer {
-        let thresholds = self.pools.all.iter_mut().map(|(&handle, pool)| {
-            pool.pending = 0;
-            (handle, pool.keeps)
+    /// At any wait, pending frees are done, and each memory pool returns what is past its threshold.
+    pub fn shrink_mem_pools(&mut self) -> Answer {
+        let thresholds = self.mem_pools.all.iter_mut().map(|(&handle, mem_pool)| {
+            mem_pool.pending = 0;
+            (handle, mem_pool.keeps)
         });
         let thresholds: Vec<_> = thresholds.collect();
         thresholds
@@ -146,35 +148,35 @@ impl Process {
 }
 
 api! {
-    11020 fn cuDeviceGetMemPool(pool: *mut u64, device: u32) |process| { put(pool, process.default_pool([PINNED, ON_DEVICE, device])?) }
-    11020 fn cuDeviceGetDefaultMemPool(pool: *mut u64, device: u32) |process| { put(pool, process.default_pool([PINNED, ON_DEVICE, device])?) }
-    13000 fn cuMemGetMemPool(pool: *mut u64, location: &[u32; 2], kind: u32) |process| {
-        put(pool, process.default_pool([kind, location[0], location[1]])?)
+    11020 fn cuDeviceGetMemPool(mem_pool: *mut u64, device: u32) |process| { put(mem_pool, process.default_mem_pool([PINNED, ON_DEVICE, device])?) }
+    11020 fn cuDeviceGetDefaultMemPool(mem_pool: *mut u64, device: u32) |process| { put(mem_pool, process.default_mem_pool([PINNED, ON_DEVICE, device])?) }
+    13000 fn cuMemGetMemPool(mem_pool: *mut u64, location: &[u32; 2], kind: u32) |process| {
+        put(mem_pool, process.default_mem_pool([kind, location[0], location[1]])?)
     }
-    13000 fn cuMemGetDefaultMemPool(pool: *mut u64, location: &[u32; 2], kind: u32) |process| {
-        put(pool, process.default_pool([kind, location[0], location[1]])?)
+    13000 fn cuMemGetDefaultMemPool(mem_pool: *mut u64, location: &[u32; 2], kind: u32) |process| {
+        put(mem_pool, process.default_mem_pool([kind, location[0], location[1]])?)
     }
-    11020 fn cuMemPoolCreate(pool: *mut u64, properties: &[u32; 4]) |process| {
+    11020 fn cuMemPoolCreate(mem_pool: *mut u64, properties: &[u32; 4]) |process| {
         let [kind, _, location, id] = *properties;
-        put(pool, process.make_pool([kind, location, id])?)
+        put(mem_pool, process.make_mem_pool([kind, location, id])?)
     }
     // What is still allocated from it stays until it is freed.
     11020 fn cuMemPoolDestroy(handle: u64) |process| {
-        let pool = process.pool(handle)?;
-        (pool.is_destroyed, pool.keeps) = (true, 0);
+        let mem_pool = process.mem_pool(handle)?;
+        (mem_pool.is_destroyed, mem_pool.keeps) = (true, 0);
         process.trim(handle, 0)
     }
-    11020 fn cuMemPoolTrimTo(pool: u64, keep: u64) |process| {
-        process.pool(pool)?;
-        process.trim(pool, keep)
+    11020 fn cuMemPoolTrimTo(mem_pool: u64, keep: u64) |process| {
+        process.mem_pool(mem_pool)?;
+        process.trim(mem_pool, keep)
     }
-    11020 fn cuMemPoolSetAttribute(pool: u64, which: c_int, value: *const u64) |process| {
-        process.pool(pool)?.keeps = (which == 4).then(|| *value).ok_or(INVALID_VALUE)?;
+    11020 fn cuMemPoolSetAttribute(mem_pool: u64, which: c_int, value: *const u64) |process| {
+        process.mem_pool(mem_pool)?.keeps = (which == 4).then(|| *value).ok_or(INVALID_VALUE)?;
         Ok(())
     }
-    11020 fn cuMemPoolGetAttribute(pool: u64, which: c_int, value: *mut u64) |process| {
-        let pool = process.pool(pool)?;
-        put(value, match which { 5 => pool.reserved, 7 => pool.used(), _ => return Err(INVALID_VALUE) })
+    11020 fn cuMemPoolGetAttribute(mem_pool: u64, which: c_int, value: *mut u64) |process| {
+        let mem_pool = process.mem_pool(mem_pool)?;
+        put(value, match which { 5 => mem_pool.reserved, 7 => mem_pool.used(), _ => return Err(INVALID_VALUE) })
     }
 
     11020 fn cuMemAllocAsync(pointer: *mut u64, bytes: u64, stream: u64) |process| {
@@ -183,11 +185,11 @@ api! {
     11020 fn cuMemAllocAsync_ptsz(pointer: *mut u64, bytes: u64, stream: u64) |process| {
         put(pointer, process.allocate_in_order(None, bytes, per_thread(stream))?)
     }
-    11020 fn cuMemAllocFromPoolAsync(pointer: *mut u64, bytes: u64, pool: u64, stream: u64) |process| {
-        put(pointer, process.allocate_in_order(Some(pool), bytes, stream)?)
+    11020 fn cuMemAllocFromPoolAsync(pointer: *mut u64, bytes: u64, mem_pool: u64, stream: u64) |process| {
+        put(pointer, process.allocate_in_order(Some(mem_pool), bytes, stream)?)
     }
-    11020 fn cuMemAllocFromPoolAsync_ptsz(pointer: *mut u64, bytes: u64, pool: u64, stream: u64) |process| {
-        put(pointer, process.allocate_in_order(Some(pool), bytes, per_thread(stream))?)
+    11020 fn cuMemAllocFromPoolAsync_ptsz(pointer: *mut u64, bytes: u64, mem_pool: u64, stream: u64) |process| {
+        put(pointer, process.allocate_in_order(Some(mem_pool), bytes, per_thread(stream))?)
     }
     11020 fn cuMemFreeAsync(pointer: u64, stream: u64) |process| { process.free_in_order(pointer, stream) }
     11020 fn cuMemFreeAsync_ptsz(pointer: u64, stream: u64) |process| { process.free_in_order(pointer, per_thread(stream)) }

@@ -27,7 +27,7 @@ struct Shape<const SIDES: usize> {
 impl Process {
     /// Any pointer, of whatever origin.
     pub fn free(&mut self, pointer: u64) -> Answer {
-        if self.free_to_pool(pointer) || self.graphs.free(pointer) {
+        if self.free_to_mem_pool(pointer) || self.graphs.free(pointer) {
             return Ok(());
         }
         self.let_go(pointer)

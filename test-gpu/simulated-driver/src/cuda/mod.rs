@@ -3,8 +3,8 @@
 pub mod code;
 mod contexts;
 pub mod graphs;
+pub mod mem_pools;
 mod memory;
-pub mod pools;
 pub mod streams;
 
 use std::env;
@@ -107,7 +107,7 @@ unsafe fn resolve(name: *const c_char, version: c_int, flags: u64) -> *mut c_voi
         contexts::functions,
         graphs::functions,
         memory::functions,
-        pools::functions,
+        mem_pools::functions,
         streams::functions,
     ];
     (lists.iter().flat_map(|list| list()))

@@ -116,12 +116,12 @@ impl Process {
     fn wait_for_stream(&mut self, stream: u64) -> Answer {
         self.streams.invalidate(|capture| capture.is_on(stream))?;
         self.streams.unsafe_call()?;
-        self.shrink_pools()
+        self.shrink_mem_pools()
     }
 
     fn wait_for_context(&mut self) -> Answer {
         self.streams.wait_for_context()?;
-        self.shrink_pools()
+        self.shrink_mem_pools()
     }
 }
 
