@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::node::config::{NodeConfig, Site};
 use gpu_mem_model::node::cores::Topology;

@@ -20,6 +20,8 @@
 //! | `driver`, `spin_lock` | The real driver's functions; a lock |
 //! | `abi`, `system` | NVIDIA's layouts and constants; the clock and standard error |
 
+// All of it stands between C callers and a C driver.
+#![allow(unsafe_code)]
 // Only the `guard` profile makes a library to use; the others let the workspace be checked.
 #![cfg_attr(panic = "abort", no_std)]
 

@@ -6,7 +6,7 @@ mod limiter;
 pub mod preload;
 pub mod terms;
 
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 
 pub use limiter::{Environment, Limiter};
 use preload::Preload;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpu_mem_limits::terms::{self, StepShare, Terms};
 use gpu_mem_limits::{Environment, Limiter, configured, lift_inherited};
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_state::grant::{CardShare, Grant, distinct_cards};
 use gpu_mem_state::records::NodeFolder;
 

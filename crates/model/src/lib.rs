@@ -3,6 +3,7 @@
 
 pub mod config;
 pub mod error;
+pub mod gpu_mem_conf;
 pub mod gres;
 pub mod hostlist;
 pub mod node;
@@ -10,6 +11,7 @@ pub mod placement;
 pub mod report;
 pub mod request;
 pub mod size;
+pub mod syntax;
 
 pub mod version;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpu_mem_model::config::file::MOST_BYTES;
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::{Result, refuse};
 
 use crate::config_files::read_text;

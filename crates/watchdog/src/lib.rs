@@ -19,7 +19,7 @@ mod watched;
 use std::convert::Infallible;
 use std::io::ErrorKind;
 
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::{Result, error};
 use gpu_mem_state::records::NodeFolder;
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_state::grant::Grant;
 use gpu_mem_state::job::JobFolder;
 use gpu_mem_state::ledger::LedgerFile;

@@ -1,5 +1,8 @@
 //! The test cluster itself leaves nothing behind.
 
+// It resets a signal's handler, and signals a process group.
+#![allow(unsafe_code)]
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::{CommandExt, ExitStatusExt};

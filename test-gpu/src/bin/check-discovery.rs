@@ -4,7 +4,7 @@
 use std::env;
 use std::process::Command;
 
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::node::cards::{DeviceFile, DeviceKind, Vendors};
 use gpu_mem_model::node::config::{Flags, Gpu, NodeConfig, Site};
 use gpu_mem_model::node::environment::Selection;

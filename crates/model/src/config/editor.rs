@@ -7,8 +7,8 @@ use super::file::{ConfigFile, Line};
 use super::gres_line::is_for;
 use super::nodes::{IndexedNode, NodeIndex, SlurmFiles};
 use super::redescribe::describe_node;
-use super::syntax::{self, items};
 use crate::gres::{entries, entry_text};
+use crate::syntax::{self, items};
 use crate::{Change, GPU, GPU_MEM, Place};
 
 /// Lines that are added to the copy are numbered from here, so that later fixes can find them.

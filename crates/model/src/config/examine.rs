@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashSet};
 use super::file::Line;
 use super::nodes::{IndexedNode, NodeIndex, SlurmFiles};
 use super::slurm_conf::SlurmConf;
-use super::syntax::items;
 use super::{gres_conf, gres_line};
 use crate::gres::entries;
 use crate::node::config::{Detection, NodeConfig, Site};
@@ -13,6 +12,7 @@ use crate::node::cores::Topology;
 use crate::node::hardware::Hardware;
 use crate::node::{Resolved, resolve};
 use crate::placement::node_gres::{offered, offers_gpu_mem};
+use crate::syntax::items;
 use crate::{Change, Error, GPU, GPU_MEM, Kind, Result, error, quoted, refuse};
 
 /// What the files alone do not tell.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::syntax;
+use crate::syntax;
 use crate::{Error, Kind, Place, Result, error, refuse};
 
 /// The limits are for a file together with its includes, each counted as often as it is included.

@@ -2,9 +2,9 @@
 
 use super::file::Line;
 use super::gres_flags::{FlagReader, has_flag};
-use super::syntax::items;
 use crate::gres::parse_count;
 use crate::node::config::Flags;
+use crate::syntax::items;
 use crate::{Change, GPU_MEM, OTHER_SHARED_GRES, Result, error, hostlist, quoted, refuse};
 
 const KEYS: [&str; 13] = [

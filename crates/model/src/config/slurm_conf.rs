@@ -1,7 +1,7 @@
 //! The cluster-wide settings under which Slurm would overbook a card or give a job none.
 
 use super::file::ConfigFile;
-use super::syntax::{has_item, items};
+use crate::syntax::{has_item, items};
 use crate::version::SlurmVersion;
 use crate::{Change, Error, GPU, GPU_MEM, OTHER_SHARED_GRES, Result, error, refuse};
 

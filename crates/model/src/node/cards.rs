@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::gpu_mem_conf::GpuMemConf;
+use crate::gpu_mem_conf::GpuMemConf;
 use crate::{Result, refuse};
 
 /// Raise this only for a change that the default of a new field cannot express.

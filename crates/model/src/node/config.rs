@@ -4,7 +4,7 @@
 use super::cards::Vendors;
 use super::cores::Topology;
 use crate::Place;
-use crate::config::gpu_mem_conf::GpuMemConf;
+use crate::gpu_mem_conf::GpuMemConf;
 use crate::version::SlurmVersion;
 
 /// What is the same for every node.

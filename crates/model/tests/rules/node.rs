@@ -4,8 +4,8 @@ use std::path::Path;
 
 use gpu_mem_model::config::examine::{Examination, GpuPlugin, Host, examine, syntax_faults};
 use gpu_mem_model::config::file::ConfigFile;
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::config::nodes::{NodeIndex, SlurmFiles};
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::node::Resolved;
 use gpu_mem_model::node::cards::{DeviceFile, DeviceKind};
 use gpu_mem_model::node::config::Site;

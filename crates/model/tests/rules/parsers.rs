@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use gpu_mem_model::config::gpu_mem_conf::GpuMemConf;
-use gpu_mem_model::config::syntax;
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::gres::{entries, entry_text};
+use gpu_mem_model::syntax;
 use gpu_mem_model::{Result, hostlist};
 use proptest::prelude::*;
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::config::nodes::{IndexedNode, NodeIndex, NodeLine};
-use gpu_mem_model::config::syntax::items;
 use gpu_mem_model::gres::entries;
 use gpu_mem_model::placement::node_gres::gpu_count;
 use gpu_mem_model::report::snapshot;
+use gpu_mem_model::syntax::items;
 use gpu_mem_model::{Error, GPU, GPU_MEM, error, quoted};
 use gpu_mem_node::programs::run;
 

@@ -34,8 +34,10 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
         }));
     }
     let folder = NodeFolder::new(name);
-    let Some(loaded) = folder.loaded() else {
-        return;
+    let loaded = match folder.read_loaded() {
+        Ok(Some(loaded)) => loaded,
+        Ok(None) => return,
+        Err(fault) => return findings.fault(fault),
     };
     let running = summary(&loaded.table, &loaded.pools);
     if running != summary(table, &resolved.pools) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::syntax::{logical_lines, pairs};
 use crate::size::parse_mib;
+use crate::syntax::{logical_lines, pairs};
 use crate::{Error, Kind, Place, Result, error, quoted, refuse};
 
 const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, Grace, Tolerance, MetricsFile, \
