@@ -185,7 +185,7 @@ fn gpu_lines(machine: &Machine, devices: &[Device], is_typed: bool, dice: &mut D
         }
         line.push(match &device.files[..] {
             [file] => ("File", file.clone()),
-            [_, instance, _] if dice.one_in(5) => ("File", instance.clone()),
+            [_, instance, _] if dice.is_odd_one_in(5) => ("File", instance.clone()),
             files => ("MultipleFiles", files[..dice.pick([2, 3])].join(",")),
         });
         if has_cores {
