@@ -45,8 +45,8 @@ build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/ledger)
 	crates/guard/link $(CARGO_TARGET_DIR)/guard/libgpu_mem_guard.a $@
 
 build/common/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/slurm-plugin-dir)
-	cargo build --locked --release --package sgpumem
-	install -D $(RELEASE)/sgpumem $@
+	cargo build --locked --profile command --package sgpumem
+	install -D $(CARGO_TARGET_DIR)/command/sgpumem $@
 
 need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found: set PLUGINDIR to its plugin folder))
 install_unit = sed 's|@BINDIR@|$(PREFIX)/bin|' packaging/$(1) | install -D -m 644 /dev/stdin $(DESTDIR)$(UNITDIR)/$(2)
