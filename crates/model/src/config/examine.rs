@@ -1,6 +1,6 @@
 //! Every fault that the config files, and the hardware of this host's nodes, can show.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::file::Line;
 use super::nodes::{IndexedNode, NodeIndex, SlurmFiles};
@@ -129,23 +129,30 @@ pub fn examine(
         .collect();
     examine_cluster(files, &gres_values, host.site(), &mut examination);
 
-    let mut seen = HashSet::new();
+    // On other hosts, nodes that are described alike have the same findings.
+    let mut elsewhere = HashMap::new();
     for node in &nodes {
-        // Elsewhere, nodes with the same lines have the same faults.
-        if !host.runs(&node.name) && !seen.insert((node.line, &node.own_gres_lines)) {
-            continue;
-        }
-        let place = &index.line_of(node).line.place;
-        let mut warnings = Vec::new();
-        match examine_node(index, node, host, &mut warnings) {
-            Ok(resolved) if resolved.table.is_some() => {
-                examination.resolved.push((node.name.clone(), resolved))
-            }
-            Ok(_) => {}
-            Err(error) => examination.add(true, error.at(place), Some(node)),
-        }
-        for warning in warnings {
-            examination.add(false, warning.at(place), Some(node));
+        let line = index.line_of(node);
+        let findings = if host.runs(&node.name) {
+            let (findings, resolved) = findings_of_node(index, node, host);
+            examination
+                .resolved
+                .extend(resolved.map(|resolved| (node.name.clone(), resolved)));
+            findings
+        } else {
+            let description = (
+                line.gres(),
+                line.topology(),
+                line.is_cloud(),
+                &node.own_gres_lines,
+            );
+            let findings = elsewhere
+                .entry(description)
+                .or_insert_with(|| findings_of_node(index, node, host).0);
+            findings.clone()
+        };
+        for Finding { is_fault, error } in findings {
+            examination.add(is_fault, error.at(&line.line.place), Some(node));
         }
     }
     examination.nodes = nodes;
@@ -220,6 +227,26 @@ pub fn listed_files(lines: &[&Line]) -> Vec<String> {
         .flat_map(|line| gres_line::devices(line))
         .flatten()
         .collect()
+}
+
+/// The node's first fault and its warnings, and what slurmd would load if it has no fault.
+fn findings_of_node(
+    index: &NodeIndex,
+    node: &IndexedNode,
+    host: &impl Host,
+) -> (Vec<Finding>, Option<Resolved>) {
+    let (mut findings, mut warnings) = (Vec::new(), Vec::new());
+    let resolved = examine_node(index, node, host, &mut warnings).map_err(|error| {
+        findings.push(Finding {
+            is_fault: true,
+            error,
+        })
+    });
+    findings.extend(warnings.into_iter().map(|error| Finding {
+        is_fault: false,
+        error,
+    }));
+    (findings, resolved.ok())
 }
 
 fn examine_node(

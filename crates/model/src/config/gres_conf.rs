@@ -192,12 +192,11 @@ fn unoffered(record: &Record, node: &NodeLine) -> Option<Error> {
         return None;
     }
     let (name, count) = (&record.name, record.count);
-    let warning = error!(
+    Some(error!(
         NodeLines,
         "gres.conf gives the node {name} and its Gres= does not, so Slurm ignores it",
         "add {name}:{count} to its Gres="
-    );
-    Some(warning.at(&node.line.place))
+    ))
 }
 
 /// The part of a `Gres=` count that one line serves, or that no line does.

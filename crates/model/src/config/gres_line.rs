@@ -7,6 +7,8 @@ use crate::node::config::Flags;
 use crate::syntax::items;
 use crate::{Change, GPU_MEM, OTHER_SHARED_GRES, Result, error, hostlist, quoted, refuse};
 
+/// In bytes. Each of a line's GPUs gets a copy of its values.
+const LONGEST_VALUE: usize = 16 * 1024;
 const KEYS: [&str; 13] = [
     "AutoDetect",
     "Count",
@@ -39,6 +41,16 @@ pub fn check_keys(line: &Line) -> Result {
     if let Some((key, _)) = line.pairs.iter().find(|(key, _)| !is_known(key)) {
         let (key, keys) = (quoted(key), KEYS.join(", "));
         refuse!(Syntax, "gres.conf has no key {key}", "use one of {keys}");
+    }
+    let is_too_long = |(key, value): &&(String, String)| {
+        value.len() > LONGEST_VALUE && !key.eq_ignore_ascii_case("NodeName")
+    };
+    if let Some((key, _)) = line.pairs.iter().find(is_too_long) {
+        refuse!(
+            TooLarge,
+            "the value of {key} is longer than {LONGEST_VALUE} bytes",
+            "use ranges, or several lines"
+        );
     }
     let first_key = line
         .pairs

@@ -7,6 +7,8 @@ use crate::node::cores::Topology;
 use crate::{Result, hostlist, refuse};
 
 pub const MOST_NODES: usize = 256 * 1024;
+/// In bytes.
+const LONGEST_GRES: usize = 8192;
 /// The sum, over the lines of gres.conf, of the line's nodes times its files.
 pub const MOST_NODE_FILES: usize = 4_000_000;
 
@@ -156,6 +158,13 @@ impl<'a> NodeIndex<'a> {
         let mut nodes = Vec::new();
         for (position, line) in lines.iter().enumerate() {
             let add = |nodes: &mut Vec<_>| {
+                if line.gres().len() > LONGEST_GRES {
+                    refuse!(
+                        TooLarge,
+                        "the node's Gres= is longer than {LONGEST_GRES} bytes",
+                        "shorten it"
+                    );
+                }
                 let names = hostlist::expand(line.node_list())?;
                 if nodes.len() + names.len() > MOST_NODES {
                     refuse!(

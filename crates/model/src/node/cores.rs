@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use crate::version::SlurmVersion;
 use crate::{Change, Error, error, hostlist, quoted};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Topology {
     pub sockets: u32,
     pub cores_per_socket: u32,

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::path::Path;
 
+use gpu_mem_model::config::examine::syntax_faults;
 use gpu_mem_model::config::file::{ConfigFile, MOST_INCLUDES};
 use gpu_mem_model::config::nodes::{NodeIndex, NodeLine, nodes_on_host};
 use gpu_mem_model::{Kind, Result};
@@ -87,6 +88,24 @@ fn ranges_that_multiply_are_refused_before_they_are_expanded() {
             Some(Kind::TooLarge)
         );
     }
+}
+
+#[test]
+fn a_value_that_each_gpu_would_copy_has_a_limit() {
+    let line = |cores: usize| format!("Name=gpu File=/dev/nvidia0 Cores={}0", "0,".repeat(cores));
+    let kinds = |cores| {
+        Vec::from_iter(
+            syntax_faults(&files("", &line(cores)))
+                .iter()
+                .map(|fault| fault.kind),
+        )
+    };
+    assert_eq!([8000, 9000].map(kinds), [vec![], vec![Kind::TooLarge]]);
+    let long_gres = files(&format!("NodeName=n1 Gres={}gpu", "gpu,".repeat(3000)), "");
+    assert_eq!(
+        NodeIndex::new(&long_gres).err().map(|error| error.kind),
+        Some(Kind::TooLarge)
+    );
 }
 
 #[test]

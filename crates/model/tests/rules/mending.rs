@@ -85,6 +85,23 @@ fn lines_that_other_nodes_share_are_not_rewritten_for_one_nodes_hardware() {
 }
 
 #[test]
+fn each_line_of_nodes_that_are_alike_gets_its_edit() {
+    let nodes = "NodeName=a[1-9] Gres=gpu:1,gpu_mem:80\nNodeName=b Gres=gpu:1,gpu_mem:80";
+    let files = files(
+        &format!("{SETTINGS}\n{nodes}"),
+        "Name=gpu File=/dev/nvidia0",
+    );
+    let expected = [
+        "slurm.conf:2 NodeName=a[1-9] Gres=gpu:1,gpu_mem:81920",
+        "slurm.conf:3 NodeName=b Gres=gpu:1,gpu_mem:81920",
+    ];
+    assert_eq!(
+        edits(&FakeHost::without_driver(), &files),
+        (expected.map(String::from).to_vec(), 0)
+    );
+}
+
+#[test]
 fn no_edits_are_given_that_would_leave_a_fault() {
     let mut device = card(0, "l4", 1000);
     device.shareable = false;

@@ -9,6 +9,8 @@ mod job;
 mod plugins;
 mod running_node;
 
+use std::collections::HashSet;
+
 use gpu_mem_model::config::examine::{self, Examination, Host};
 use gpu_mem_model::config::gres_line::check_plugin_is_loaded;
 use gpu_mem_model::config::mend;
@@ -87,6 +89,7 @@ fn check_before_slurmd(files: &SlurmFiles, own: &[String], findings: &mut Findin
     let Ok(index) = NodeIndex::new(files) else {
         return;
     };
+    let own: HashSet<_> = own.iter().collect();
     for node in &index.nodes {
         if own.contains(&node.name) && offers_gpu_mem(index.line_of(node).gres()) {
             let lines = index.gres_lines_of(node).into_iter();
