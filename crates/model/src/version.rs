@@ -69,6 +69,11 @@ impl SlurmVersion {
         self.is_at_least(23, 2) && !self.is_at_least(26, 5)
     }
 
+    /// Whether slurmd stops if it cannot load the plugin for `AutoDetect`. Before, it detects nothing.
+    pub fn stops_without_detection_plugin(self) -> bool {
+        self.is_at_least(23, 2)
+    }
+
     /// Whether a GPU that has no line takes the vendors of those that have, and not the default.
     pub fn unlisted_gpus_take_flags(self) -> bool {
         self.is_at_least(25, 11)

@@ -1,7 +1,7 @@
 //! Under `AutoDetect=nvml`, Debian's and Ubuntu's Slurm load `gpu_nvml.so` wherever there is a
-//! driver, and slurmd stops if it is missing, as it is from their main packages. Our `gres/gpu`
-//! does not need it, so `make install` offers a placeholder: Slurm's generic plugin under that name.
-//! Its folder goes last in `PluginDir`, so that a real `gpu_nvml.so` wins.
+//! driver. Their main packages lack it, and from 23.02 slurmd then stops. Our `gres/gpu` does not
+//! need it, so `make install` offers a placeholder: Slurm's generic plugin under that name. Its
+//! folder goes last in `PluginDir`, so that a real `gpu_nvml.so` wins.
 
 use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};

@@ -300,9 +300,10 @@ fn survey(config: &mut NodeConfig, lines: &[&Line], host: &impl Host) -> Result<
     if detects {
         let needs_detection = config.gpus.iter().any(|gpu| gpu.files.is_empty());
         let has_driver = hardware.inventory.is_some();
+        let would_stop = host.site().slurm.stops_without_detection_plugin();
         match host.gpu_plugin() {
             GpuPlugin::SlurmsWithoutNvml { demands_it }
-                if needs_detection || demands_it && has_driver =>
+                if needs_detection || demands_it && has_driver && would_stop =>
             {
                 let line = lines.iter().rfind(|line| line.get("AutoDetect").is_some());
                 let error = error!(

@@ -289,7 +289,11 @@ fn autodetect_without_slurms_plugin_for_it() {
         stock(with_driver(), false).resolve(TWO, "AutoDetect=nvml"),
         "has no gpu_nvml.so",
     );
-    for host in [stock(with_driver(), false), stock(without(), true)] {
+    for host in [
+        stock(with_driver(), false),
+        stock(without(), true),
+        stock(with_driver().on_slurm(22, 5), true),
+    ] {
         assert_eq!(host.resolve(TWO, &listed).unwrap().pools, [1000, 1000]);
     }
 }
