@@ -41,6 +41,15 @@ pub struct Place {
     pub line: Option<u32>,
 }
 
+impl Place {
+    pub fn whole_file(file: impl Into<Arc<Path>>) -> Self {
+        Self {
+            file: file.into(),
+            line: None,
+        }
+    }
+}
+
 /// A fix to the config files in a form that a program can carry out.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Change {

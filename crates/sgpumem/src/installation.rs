@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::{env, fs};
 
 use gpu_mem_model::version::SlurmVersion;
-pub use gpu_mem_node::programs::run;
+use gpu_mem_node::programs::run;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 /// One of our files in `lib/slurm-gpu-mem`, beside this program's `bin`.

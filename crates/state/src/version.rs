@@ -17,10 +17,7 @@ struct Versioned {
 }
 
 fn in_file(error: Error, path: &Path) -> Error {
-    error.at(&Place {
-        file: path.into(),
-        line: None,
-    })
+    error.at(&Place::whole_file(path))
 }
 
 pub fn check(path: &Path, version: u32, newest_known: u32) -> Result {

@@ -263,10 +263,7 @@ impl ConfigFile {
     }
 
     pub fn whole(&self) -> Place {
-        Place {
-            file: self.path.clone(),
-            line: None,
-        }
+        Place::whole_file(self.path.clone())
     }
 
     /// The line that sets a cluster-wide key. Nodes and partitions have keys of their own.

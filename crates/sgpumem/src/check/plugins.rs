@@ -65,10 +65,7 @@ fn check_one(slurm_conf: &ConfigFile, name: &str, is_needed: bool, findings: &mu
                 Some(built) => format!("is built for Slurm {built}"),
                 None => "cannot be read as a Slurm plugin".to_owned(),
             };
-            let place = Place {
-                file: path.into(),
-                line: None,
-            };
+            let place = Place::whole_file(path);
             (
                 place,
                 format!("it {what}, so Slurm {installed} will not load it"),

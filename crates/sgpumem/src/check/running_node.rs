@@ -28,10 +28,7 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
             "the guard is missing, so jobs see the whole card and are ended instead of getting an out-of-memory error",
             "install slurm-gpu-mem again, or mend GuardPath in gpu_mem.conf"
         );
-        findings.fault(fault.at(&Place {
-            file: guard.into(),
-            line: None,
-        }));
+        findings.fault(fault.at(&Place::whole_file(guard)));
     }
     let folder = NodeFolder::new(name);
     let loaded = match folder.read_loaded() {
