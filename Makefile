@@ -4,9 +4,13 @@ STOCK_PLUGINDIR = $(shell scripts/slurm-plugin-dir)
 PLUGINDIR ?= $(STOCK_PLUGINDIR)
 # systemd reads units only from under /usr and /usr/local.
 UNITDIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
+# enroot's packages look under /etc, and a build from source under its own prefix.
+ENROOT_HOOKDIR ?= $(filter-out /usr,$(PREFIX))/etc/enroot/hooks.d
 LIBDIR := $(PREFIX)/lib/slurm-gpu-mem
 # src/slurm/compat/missing_nvml_plugin.rs says why.
 NVML_PLACEHOLDER := $(LIBDIR)/stand-in/gpu_nvml.so
+ENROOT_HOOK := $(ENROOT_HOOKDIR)/60-gpu-mem.sh
+OCI_HOOK := $(LIBDIR)/oci-hooks/gpu-mem.json
 GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
 export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
@@ -17,7 +21,7 @@ BUILD := build/$(or $(SLURM_VERSION),no-slurm)
 RELEASE := $(CARGO_TARGET_DIR)/release
 PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so spank_gpu_mem.so
 STUBS := $(notdir $(wildcard plugin-stub/*_*))
-LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so build/common/libgpu_mem_guard.so
+LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so $(BUILD)/pam_gpu_mem.so build/common/libgpu_mem_guard.so
 sources = Cargo.toml Cargo.lock $(shell find $(1) -type f -not -path '*/tests/*')
 SHARED_SOURCES := $(call sources,$(filter-out crates/guard crates/sgpumem,$(wildcard crates/*)))
 
@@ -31,15 +35,15 @@ $(BUILD)/libdir: FORCE
 	@mkdir -p $(@D); echo $(LIBDIR) | cmp -s - $@ || echo $(LIBDIR) >$@
 
 # Slurm finds a plugin by a name that has no "lib" before it.
-$(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so libgpu_mem_query.so) &: $(BUILD)/libdir \
+$(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so pam_gpu_mem.so libgpu_mem_query.so) &: $(BUILD)/libdir \
 		$(SHARED_SOURCES) $(call sources,build.rs plugin-stub slurm-headers src)
 	$(if $(SLURM_SOURCE),abi-check/run --for $(SLURM_VERSION) $(SLURM_SOURCE) && SLURM_ABI_CHECKED=1) \
 		GPU_MEM_GUARD_PATH=$(LIBDIR)/libgpu_mem_guard.so LDFLAGS='$(LDFLAGS)' \
-		cargo build --locked --release $(addprefix --package=,$(STUBS))
-	for name in $(PLUGINS) gres_gpu.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done
+		cargo build --locked --release $(addprefix --package=,$(STUBS) gpu-mem-pam)
+	for name in $(PLUGINS) gres_gpu.so pam_gpu_mem.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done
 	install $(RELEASE)/libgpu_mem_query.so $(BUILD)
 
-build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/ledger)
+build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/inside crates/ledger)
 	cargo build --locked --profile guard --package gpu-mem-guard
 	@mkdir -p $(@D)
 	crates/guard/link $(CARGO_TARGET_DIR)/guard/libgpu_mem_guard.a $@
@@ -49,7 +53,7 @@ build/common/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/sl
 	install -D $(CARGO_TARGET_DIR)/command/sgpumem $@
 
 need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found: set PLUGINDIR to its plugin folder))
-install_unit = sed 's|@BINDIR@|$(PREFIX)/bin|' packaging/$(1) | install -D -m 644 /dev/stdin $(DESTDIR)$(UNITDIR)/$(2)
+install_template = sed 's|@BINDIR@|$(PREFIX)/bin|g' packaging/$(1) | install -D -m $(3) /dev/stdin $(DESTDIR)$(2)
 reload_units = $(if $(DESTDIR),,[ ! -d /run/systemd/system ] || systemctl daemon-reload)
 
 install: all
@@ -60,8 +64,10 @@ install: all
 	ln -sf $(GENERIC_GPU_PLUGIN) $(DESTDIR)$(NVML_PLACEHOLDER)
 	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
 	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
-	$(call install_unit,sgpumem-watch.service,sgpumem-watch.service)
-	$(call install_unit,slurmd-gpu-mem.conf,slurmd.service.d/gpu-mem.conf)
+	$(call install_template,enroot-hook,$(ENROOT_HOOK),755)
+	$(call install_template,oci-hook.json,$(OCI_HOOK),644)
+	$(call install_template,sgpumem-watch.service,$(UNITDIR)/sgpumem-watch.service,644)
+	$(call install_template,slurmd-gpu-mem.conf,$(UNITDIR)/slurmd.service.d/gpu-mem.conf,644)
 	$(reload_units)
 
 uninstall:
@@ -70,8 +76,8 @@ uninstall:
 	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/sgpumem share/man/man1/sgpumem*.1 share/bash-completion/completions/sgpumem \
 		share/zsh/vendor-completions/_sgpumem share/fish/vendor_completions.d/sgpumem.fish)
 	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/,sgpumem-watch.service slurmd.service.d/gpu-mem.conf)
-	rm -f $(DESTDIR)$(NVML_PLACEHOLDER)
-	rmdir $(DESTDIR)$(dir $(NVML_PLACEHOLDER)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
+	rm -f $(addprefix $(DESTDIR),$(NVML_PLACEHOLDER) $(ENROOT_HOOK) $(OCI_HOOK))
+	rmdir $(addprefix $(DESTDIR),$(dir $(NVML_PLACEHOLDER) $(OCI_HOOK))) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
 	$(reload_units)
 
 deb rpm:

@@ -24,3 +24,7 @@ typedef gres_epilog_info_t gres_prep_t;
 #if THIS_RELEASE <= RELEASE(24, 5)
 #include "src/common/run_in_daemon.h"
 #endif
+
+#if THIS_RELEASE >= RELEASE(26, 5)
+#include "src/common/sluid.h"
+#endif

@@ -75,6 +75,40 @@ int update_admin_comment(uint32_t job_id, char *comment)
 	return slurm_update_job(&update);
 }
 
+int notify_job(uint32_t job_id, char *message)
+{
+#if THIS_RELEASE >= RELEASE(26, 5)
+	slurm_step_id_t id = SLURM_STEP_ID_INITIALIZER;
+
+	id.job_id = job_id;
+	return slurm_notify_job(id, message);
+#else
+	return slurm_notify_job(job_id, message);
+#endif
+}
+
+int drain_node_by_name(char *name, char *reason)
+{
+	update_node_msg_t update;
+
+	slurm_init_update_node_msg(&update);
+	update.node_names = name;
+	update.node_state = NODE_STATE_DRAIN;
+	update.reason = reason;
+	update.reason_uid = 0;
+	return slurm_update_node(&update);
+}
+
+/* From 26.05, cgroup/v2 names a job's cgroup so. Before that, `name` is left as it is. */
+void name_by_sluid(const slurm_step_id_t *id, char *name, size_t size)
+{
+#if THIS_RELEASE >= RELEASE(26, 5)
+	print_sluid(id->sluid, name, size);
+#else
+	(void) id, (void) name, (void) size;
+#endif
+}
+
 stepd_step_rec_t *step_owning_env(char ***env)
 {
 	return (stepd_step_rec_t *) ((char *) env - stepd_step_rec_t_env_offset);

@@ -52,6 +52,10 @@ char *slurm_node_state_string_complete(uint32_t state);
 node_record_t *next_node(int *index);
 node_record_t *find_node_record2(char *name);
 
+#if THIS_RELEASE >= RELEASE(26, 5)
+void print_sluid(const sluid_t sluid, char *buffer, size_t size);
+#endif
+
 extern slurm_conf_t slurm_conf;
 
 /* In slurmctld only. */

@@ -49,7 +49,7 @@ fn report(context: &Context, conf: Conf) -> Option<()> {
     let notice = Notice {
         cards: &cards,
         largest_card_mib: was_measured.then(|| node.largest_pool_mib()).flatten(),
-        was_stopped: job.why_stopped().is_some(),
+        ending: job.ending(),
         one_of_several: has_other_nodes.then_some(node_name),
     };
     // A batch job is told at its script's end; otherwise each step is, from its first node. Any node

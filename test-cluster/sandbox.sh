@@ -5,7 +5,7 @@
 # The cluster gets its own processes, network, /dev and /run, so it cannot meet an installed
 # Slurm. However its owner dies, the input closes, and the kernel ends all that is inside.
 set -euo pipefail
-with_cgroups=$1
+cgroups=$1
 
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -p /run/cluster /run/dev /run/host-cgroup
@@ -18,7 +18,7 @@ chmod 1777 /run/dev/shm
 mount --move /run/dev /dev
 
 # Version 1 of these two controllers can be mounted beside either kind of host hierarchy.
-if [ "$with_cgroups" = yes ]; then
+if [ "$cgroups" = v1 ]; then
 	trap 'find /run/host-cgroup/*/gpu-mem-test-$$ -depth -type d -delete' EXIT
 	for controller in devices freezer; do
 		mkdir -p /run/host-cgroup/$controller /run/cluster/cgroup/$controller
@@ -28,6 +28,22 @@ if [ "$with_cgroups" = yes ]; then
 	done
 fi
 
+# Version 2 is the host's own hierarchy, of which the cluster sees a branch as the whole.
+branch=/run/host-cgroup/gpu-mem-test-$$
+in_branch='
+	umount /sys/fs/cgroup
+	mount -t cgroup2 cgroup2 /sys/fs/cgroup
+	cd /sys/fs/cgroup
+	echo 0 >init.scope/cgroup.procs
+	echo +cpu +cpuset +memory | tee cgroup.subtree_control >system.slice/cgroup.subtree_control
+	exec "$@"'
+if [ "$cgroups" = v2 ]; then
+	trap 'find /run/host-cgroup/gpu-mem-test-$$ -depth -type d -delete' EXIT
+	mount --bind /sys/fs/cgroup /run/host-cgroup
+	mkdir -p $branch/{init.scope,system.slice}
+fi
+
+namespaces=(--mount --pid --net --uts --ipc --fork --kill-child --mount-proc)
 # shellcheck disable=SC2016
 inside='
 	echo localhost >/proc/sys/kernel/hostname
@@ -37,4 +53,11 @@ inside='
 	ip address add 127.0.0.2/8 dev lo
 	echo "$0"
 	read -r _ || true'
-(exec unshare --mount --pid --net --uts --ipc --fork --kill-child --mount-proc bash -ec "$inside" $BASHPID)
+(
+	keeper=$BASHPID
+	if [ "$cgroups" = v2 ]; then
+		echo 0 >$branch/cgroup.procs
+		exec unshare --cgroup bash -ec "$in_branch" - unshare "${namespaces[@]}" bash -ec "$inside" $keeper
+	fi
+	exec unshare "${namespaces[@]}" bash -ec "$inside" $keeper
+)

@@ -10,7 +10,7 @@ SIMULATED := build/test/libnvidia-ml.so.1 build/test/libcuda.so.1
 PYTHON_ENV := build/python
 
 .PHONY: demo test bench test-valgrind test-upgrade test-tools test-matrix test-compose test-packages test-driver \
-	cluster cluster-down abi-check lint
+	test-containers test-cgroup-v2 cluster cluster-down abi-check lint
 
 test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
 
@@ -39,7 +39,7 @@ run-demo run-bench: run-%: test-tools
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
 # so several run at once.
 run-test: test-tools
-	cargo test --locked $(addprefix --package=gpu-mem-,ledger limits model state vendor watchdog) --package sgpumem
+	cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
 	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
 
@@ -64,6 +64,19 @@ run-test-upgrade: test-tools $(FIRST_RELEASE)/Makefile $(SECOND_RELEASE)/Makefil
 test-matrix:
 	scripts/install-deps build docker
 	test-cluster/docker/matrix $(SLURMS)
+
+CONTAINER_TOOLS := build/container-tools
+$(CONTAINER_TOOLS)/ready: test-cluster/docker/container-tools
+	scripts/install-deps build conda test
+	$< $(@D)
+
+test-containers: $(CONTAINER_TOOLS)/ready
+	scripts/install-deps build docker
+	test-cluster/docker/containers $(CONTAINER_TOOLS) $(SLURMS)
+
+test-cgroup-v2: $(CONTAINER_TOOLS)/ready
+	scripts/install-deps build docker vm
+	test-cluster/vm/run $(CONTAINER_TOOLS) $(SLURM)
 
 test-compose cluster:
 	scripts/install-deps build docker

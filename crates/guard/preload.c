@@ -74,6 +74,39 @@ void guard_call_in_each_child(void (*handler)(void))
 		pthread_atfork(NULL, NULL, handler);
 }
 
+/* glibc has it from 2.16. A program that has gained privileges must not obey its caller's variables. */
+extern unsigned long getauxval(unsigned long) __attribute__((weak));
+
+unsigned long guard_auxiliary_value(unsigned long kind)
+{
+	return getauxval ? getauxval(kind) : 0;
+}
+
+extern void guard_before_apptainer(char **arguments);
+
+static int is_named(const char *path, const char *name)
+{
+	const char *file = path;
+
+	for (; *path; path++)
+		if (*path == '/')
+			file = path + 1;
+	while (*name && *file == *name)
+		file++, name++;
+	return *file == *name;
+}
+
+/*
+ * Every process of a job runs this, so it calls nothing unless the process is a container runtime.
+ * Only glibc passes these arguments.
+ */
+__attribute__((constructor)) static void at_start(int count, char **arguments)
+{
+	if (__register_atfork && count > 1 &&
+	    (is_named(arguments[0], "apptainer") || is_named(arguments[0], "singularity")))
+		guard_before_apptainer(arguments);
+}
+
 /* Rust's precompiled libraries name these, though the guard never unwinds. */
 void rust_eh_personality(void)
 {

@@ -1,22 +1,33 @@
 //! Starts enforcement for a step, in its slurmstepd, as root: records the job's grant for the
 //! watchdog, and limits the step's processes.
 
+use std::io;
 use std::sync::{Mutex, PoisonError};
 
 use gpu_mem_limits::Limiter;
 use gpu_mem_limits::terms::{self, StepShare};
 use gpu_mem_model::node::cards::CardTable;
+use gpu_mem_model::node::environment::{SHARE_VARIABLE, Target};
 use gpu_mem_state::grant::{CardShare, Grant, distinct_cards};
-use gpu_mem_state::job::JobFolder;
+use gpu_mem_state::job::{JobFolder, Welcome};
+use gpu_mem_state::other_steps::Presence;
 use gpu_mem_state::records::{Membership, NodeFolder};
+use gpu_mem_vendor::naming;
 
+use super::cards;
 use crate::slurm::env::Environment;
 use crate::slurm::hooks::gres::Held;
-use crate::slurm::process;
 use crate::slurm::step::{JobShare, Step};
+use crate::slurm::{process, rpc};
+
+/// This slurmstepd's record under /run.
+enum Record {
+    Share(Membership),
+    NoShare(Presence),
+}
 
 /// With the pid that holds it, as slurmstepd's forks run exit handlers too.
-static MEMBERSHIP: Mutex<Option<(u32, Membership)>> = Mutex::new(None);
+static RECORD: Mutex<Option<(u32, Record)>> = Mutex::new(None);
 
 impl gpu_mem_limits::Environment for Environment<'_> {
     fn get(&self, name: &str) -> Option<String> {
@@ -35,11 +46,18 @@ impl gpu_mem_limits::Environment for Environment<'_> {
 /// A step that holds none of its job's share is not limited, but is still watched as part of the job.
 pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held: &Held) {
     gpu_mem_limits::lift_inherited(env);
-    let Some(table) = table.filter(|_| !step.job_shares.is_empty()) else {
-        return;
-    };
-    let grant = grant_of(step, table);
-    let folder = join_job(step.node, &grant);
+    let Some(table) = table else { return };
+    let node = NodeFolder::new(step.node);
+    if step.job_shares.is_empty() {
+        return note_step_with_no_share(&node, step, table);
+    }
+    let (grant, folder) = (grant_of(step, table), node.job(step.job));
+    match node.join(&grant, &welcome(step, table, &grant, &folder)) {
+        Ok(membership) => keep_until_exit(Record::Share(membership)),
+        Err(cause) => return refuse_step(&node, step, env, &cause),
+    }
+    // The watchdog knows a process's job by its ancestors.
+    process::adopt_orphans();
     if let Some(limiter) = gpu_mem_limits::configured(&table.conf).filter(|_| held.count > 0) {
         let uuids = held.cards.iter().filter_map(|&card| uuid_of(card, table));
         let share = StepShare {
@@ -47,7 +65,7 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held
             mib: held.count,
             uuids: uuids.collect(),
         };
-        limiter.hold(&terms::for_step(&grant, folder.as_ref(), &share), env);
+        limiter.hold(&terms::for_step(&grant, &folder, &share), env);
     }
 }
 
@@ -72,6 +90,66 @@ fn grant_of(step: &Step, table: &CardTable) -> Grant {
     }
 }
 
+/// What a batch script of the job would be given.
+fn welcome(step: &Step, table: &CardTable, grant: &Grant, folder: &JobFolder) -> Welcome {
+    let positions = step.job_shares.iter().filter_map(|share| share.card);
+    let selection = cards::select(positions.collect(), Target::Job);
+    let mut variables = vec![(SHARE_VARIABLE.to_owned(), grant.total_mib().to_string())];
+    for (name, value) in naming::for_cards(table, Target::Job, &selection) {
+        variables.push((name.to_owned(), value));
+    }
+    if let Some(limiter) = gpu_mem_limits::configured(&table.conf) {
+        limiter.hold(&terms::for_job(grant, folder), &mut variables);
+    }
+    Welcome {
+        cgroup_names: step.cgroup_names.clone(),
+        variables,
+    }
+}
+
+/// A share that the watchdog cannot see must not run. Nor is the node to fail every job of the queue.
+fn refuse_step(node: &NodeFolder, step: &Step, env: &Environment, cause: &io::Error) {
+    let (name, folder) = (step.node, node.path().display());
+    let fault = format!("cannot record a share in {folder}: {cause}");
+    log::error!(
+        "job {} fails: {fault}; see that root can write there",
+        step.job
+    );
+    // A job can use up its own folder, and must not be able to drain the node that way.
+    let is_nodes_fault = node.job(step.job).stepds().is_empty() || node.check_room().is_err();
+    if is_nodes_fault {
+        rpc::drain(name, &format!("gpu_mem: {fault}"));
+    }
+    if step.is_extern() {
+        return;
+    }
+    let line = format!(
+        "gpu_mem: this step cannot run, as {name} {fault}. Submit the job again, and tell the administrator"
+    );
+    // With `srun --pty`, slurmstepd's standard error does not reach the user.
+    if env.get("SLURM_PTY_PORT").is_some() {
+        rpc::notify(step.job, &line);
+    }
+    process::fail_tasks(line);
+}
+
+/// So that the watchdog can keep it off cards that hold shares. Such a job runs whatever happens here.
+fn note_step_with_no_share(node: &NodeFolder, step: &Step, table: &CardTable) {
+    // A card that the driver has not named might be the job's own, for all that the watchdog knows.
+    if table.cards.iter().any(|card| card.uuid.is_none()) {
+        return;
+    }
+    let uuids: Vec<_> = step
+        .job_gpus
+        .iter()
+        .filter_map(|&card| uuid_of(card, table))
+        .collect();
+    match node.add_other_step(step.job, &uuids) {
+        Ok(presence) => keep_until_exit(Record::NoShare(presence)),
+        Err(error) => log::info!("cannot record job {} for the watchdog: {error}", step.job),
+    }
+}
+
 /// Only so that the watchdog's metrics cover a node that has no share, as it otherwise lets go of NVML.
 pub fn note_whole_gpus(node: &str, table: &CardTable) {
     if table.conf.metrics_file.is_some() {
@@ -81,33 +159,20 @@ pub fn note_whole_gpus(node: &str, table: &CardTable) {
     }
 }
 
-/// Joins the job's folder until this slurmstepd exits, as no GRES hook runs at a step's end.
-fn join_job(node: &str, grant: &Grant) -> Option<JobFolder> {
-    let membership = match NodeFolder::new(node).join(grant) {
-        Ok(membership) => membership,
-        Err(error) => {
-            log::error!(
-                "cannot record job {}'s share under /run, so the watchdog will not see it: {error}",
-                grant.job
-            );
-            return None;
-        }
-    };
-    let folder = membership.job.clone();
-    *MEMBERSHIP.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some((std::process::id(), membership));
-    // The watchdog knows a process's job by its ancestors.
-    process::adopt_orphans();
-    process::at_exit(leave_job);
-    Some(folder)
+/// No GRES hook runs at a step's end.
+fn keep_until_exit(record: Record) {
+    *RECORD.lock().unwrap_or_else(PoisonError::into_inner) = Some((std::process::id(), record));
+    process::at_exit(remove_record);
 }
 
-fn leave_job() {
-    let Ok(mut held) = MEMBERSHIP.try_lock() else {
+fn remove_record() {
+    let Ok(mut held) = RECORD.try_lock() else {
         return;
     };
-    if let Some((_, membership)) = held.take_if(|(pid, _)| *pid == std::process::id()) {
-        // If this fails, the watchdog or the next config load sweeps up.
-        let _ = membership.leave();
+    // If this fails, the watchdog or the next config load sweeps up.
+    match held.take_if(|(pid, _)| *pid == std::process::id()) {
+        Some((_, Record::Share(membership))) => _ = membership.leave(),
+        Some((_, Record::NoShare(presence))) => drop(presence),
+        None => {}
     }
 }

@@ -136,9 +136,8 @@ fn load_own_node(config: NodeConfig, node: &OwnNode, load: &ConfigLoad) -> Resul
                 table: table.clone(),
                 pools: pools.clone(),
             };
-            // Only reports depend on it.
             if let Err(error) = NodeFolder::new(node.name).note_loaded(&loaded) {
-                log::info!("cannot record the node's cards for sgpumem: {error}");
+                log::error!("cannot write under /run, without which no share can start: {error}");
             }
         }
     }

@@ -24,3 +24,22 @@ pub fn at_exit(action: fn()) {
         unsafe { libc::atexit(run) };
     }
 }
+
+/// Makes each task of the step print `line` and fail, instead of running. A GRES hook cannot return
+/// an error, and runs before the step has any output. By the time that slurmstepd forks its tasks, its
+/// standard error is the step's.
+pub fn fail_tasks(line: String) {
+    static LINE: OnceLock<String> = OnceLock::new();
+    extern "C" fn in_child() {
+        let line = LINE.get().map_or("", String::as_str);
+        // SAFETY: the pointer and the length are the line's, and both calls are allowed after a fork.
+        unsafe {
+            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
+            libc::_exit(libc::EXIT_FAILURE)
+        }
+    }
+    if LINE.set(line + "\n").is_ok() {
+        // SAFETY: the plugin is linked so that it is never unloaded, and `in_child` stays callable.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+}

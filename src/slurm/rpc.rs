@@ -1,4 +1,4 @@
-//! Questions that a command asks the controller. Each is a round trip, so the common
+//! What a command or a slurmstepd asks of the controller. Each is a round trip, so the common
 //! requests ask none.
 
 use std::ptr;
@@ -81,5 +81,24 @@ pub fn edit_admin_comment(job_id: u32, edit: impl FnOnce(&str) -> String) {
     });
     if !done {
         log::info!("could not update job {job_id}'s AdminComment");
+    }
+}
+
+/// Needs root. The line goes to the job's srun or salloc, or else to its batch script's output.
+pub fn notify(job_id: u32, line: &str) {
+    // SAFETY: Slurm only reads the line.
+    if unsafe { sys::notify_job(job_id, c_string(line).as_ptr().cast_mut()) } != SUCCESS {
+        log::info!("could not send job {job_id} a message");
+    }
+}
+
+/// Needs root. `sinfo -R` then shows the reason.
+pub fn drain(node: &str, reason: &str) {
+    let (name, reason) = (c_string(node), c_string(reason));
+    // SAFETY: Slurm only reads both.
+    if unsafe { sys::drain_node_by_name(name.as_ptr().cast_mut(), reason.as_ptr().cast_mut()) }
+        != SUCCESS
+    {
+        log::error!("could not drain {node}");
     }
 }

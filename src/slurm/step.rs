@@ -3,11 +3,11 @@
 
 use std::ffi::c_char;
 
-use gpu_mem_model::GPU_MEM;
+use gpu_mem_model::{GPU, GPU_MEM};
 
 use super::bitmap::positions_in;
 use super::conf::Conf;
-use super::memory::slice;
+use super::memory::{owned, slice};
 use super::records::gres_id;
 use super::{list, sys};
 
@@ -19,6 +19,10 @@ pub struct Step<'a> {
     pub user: u32,
     /// The whole job's share of each of its cards on this node. Empty if it has no share.
     pub job_shares: Vec<JobShare>,
+    /// The positions of the whole job's whole GPUs on this node.
+    pub job_gpus: Vec<usize>,
+    /// What Slurm may call the job's cgroup.
+    pub cgroup_names: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -36,20 +40,35 @@ impl<'a> Step<'a> {
         unsafe {
             let record = sys::step_owning_env(env);
             let ids = sys::stepd_step_rec_t_step_id(record);
-            let mut job_shares = Vec::new();
+            let (mut job_shares, mut job_gpus) = (Vec::new(), Vec::new());
             for state in list::items(sys::stepd_step_rec_t_job_gres_list(record)) {
-                if sys::gres_state_t_plugin_id(state) == gres_id(GPU_MEM) {
-                    job_shares.extend(shares_in(sys::gres_state_t_gres_data(state).cast()));
+                let held = || shares_in(sys::gres_state_t_gres_data(state).cast());
+                let gres = sys::gres_state_t_plugin_id(state);
+                if gres == gres_id(GPU_MEM) {
+                    job_shares.extend(held());
+                } else if gres == gres_id(GPU) {
+                    job_gpus.extend(held().iter().filter_map(|gpu| gpu.card));
                 }
             }
+            let mut sluid = [0; 16];
+            sys::name_by_sluid(&ids, sluid.as_mut_ptr(), sluid.len());
+            let mut cgroup_names = vec![format!("job_{}", ids.job_id), owned(sluid.as_ptr())];
+            cgroup_names.retain(|name| !name.is_empty());
             Self {
                 node: conf.node_name().unwrap_or_default(),
                 job: ids.job_id,
                 step: ids.step_id,
                 user: sys::stepd_step_rec_t_uid(record),
                 job_shares,
+                job_gpus,
+                cgroup_names,
             }
         }
+    }
+
+    /// The step that Slurm starts to hold logins. It has no tasks and no output.
+    pub fn is_extern(&self) -> bool {
+        self.step == sys::SLURM_EXTERN_CONT
     }
 }
 

@@ -12,10 +12,12 @@ use crate::resolve;
 const SLURM_LAYER: &str = "src/slurm/";
 
 /// The only places that may allow the `unsafe_code` lint.
-const MAY_BE_UNSAFE: [&str; 4] = [
+const MAY_BE_UNSAFE: [&str; 5] = [
     SLURM_LAYER,
     // Stands between a job and the CUDA driver.
     "crates/guard/",
+    // A module for libpam.
+    "crates/pam/",
     // Loads libslurm.
     "crates/sgpumem/src/slurm/",
     // Two NVML calls that nvml-wrapper lacks.

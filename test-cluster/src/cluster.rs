@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use object::{Object, ObjectSection, ObjectSymbol};
@@ -39,7 +39,7 @@ impl Hosts for Cluster {
 
 impl Cluster {
     pub(crate) fn new(setup: Setup) -> Self {
-        let sandbox = Sandbox::new(setup.confined);
+        let sandbox = Sandbox::new(setup.cgroups);
         fs::create_dir(sandbox.outside(&format!("{ROOT}/work"))).unwrap();
         install::product(&sandbox);
         let cluster = Self {
@@ -84,6 +84,20 @@ impl Cluster {
         }
         self.admin(&install::machine(&self.sandbox, &setup)).ok();
         self.setup.replace(setup);
+    }
+
+    /// Lets the scenario change /etc, for the cluster alone.
+    pub fn own_etc(&self) {
+        self.admin(&format!(
+            "set -e; cd {ROOT}; mkdir etc etc.work
+             mount -t overlay -o lowerdir=/etc,upperdir=$PWD/etc,workdir=$PWD/etc.work overlay /etc"
+        ))
+        .ok();
+    }
+
+    /// Where a path of the cluster is for the scenario itself.
+    pub fn path(&self, inside: &str) -> PathBuf {
+        self.sandbox.outside(inside)
     }
 
     /// Installs the build in the folder that this variable names. The daemons are not told.

@@ -19,6 +19,7 @@ pub(crate) fn release(sandbox: &Sandbox, build: &Path) {
     let libraries = [
         for_slurm("gres_gpu.so"),
         for_slurm("libgpu_mem_query.so"),
+        for_slurm("pam_gpu_mem.so"),
         common("libgpu_mem_guard.so"),
     ];
     for (folder, files) in [

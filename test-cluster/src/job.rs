@@ -1,9 +1,12 @@
 //! A batch job that holds its allocation until the scenario ends it.
 
+use crate::cgroups::Cgroups;
 use crate::{Hosts, eventually};
 
-/// The end of every job's script: it saves its environment in ID.env, and waits for ID.finish.
-const RECORD_AND_WAIT: &str = "env >$SLURM_JOB_ID.tmp; mv $SLURM_JOB_ID.tmp $SLURM_JOB_ID.env
+/// The end of every job's script: it saves its pid and environment in ID.pid and ID.env,
+/// and waits for ID.finish.
+const RECORD_AND_WAIT: &str =
+    "echo $$ >$SLURM_JOB_ID.pid; env >$SLURM_JOB_ID.tmp; mv $SLURM_JOB_ID.tmp $SLURM_JOB_ID.env
 until [ -e $SLURM_JOB_ID.finish ]; do sleep 0.1; done";
 
 pub struct Job<'a, H> {
@@ -89,6 +92,30 @@ impl<'a, H: Hosts> Job<'a, H> {
         self.hosts
             .admin(&format!("cat slurm-{}.out", self.id))
             .stdout
+    }
+
+    /// Waits for a line of the job's output that has these words.
+    #[track_caller]
+    pub fn says(&self, words: &str) -> String {
+        eventually(&format!("job {} says {words:?}", self.id), || {
+            self.output()
+                .lines()
+                .find(|line| line.contains(words))
+                .map(String::from)
+        })
+    }
+
+    /// Moves a process into the cgroups of the job's script, of either version.
+    #[track_caller]
+    pub fn adopt(&self, pid: &str) {
+        let mounts = Cgroups::choose(true).mount_point();
+        let script = format!("$(cat {}.pid)", self.runs().id);
+        self.hosts
+            .admin(&format!(
+                "find {mounts} -path '*/step_batch/*' -name cgroup.procs | xargs grep -lx {script} |
+                   while read -r file; do echo {pid} >$file && echo moved; done | grep moved"
+            ))
+            .ok();
     }
 
     /// Lets the job's script end, and waits until Slurm has the job as completed.

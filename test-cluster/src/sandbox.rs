@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use crate::ROOT;
+use crate::cgroups::Cgroups;
 
 pub const PATH: &str =
     "/run/cluster/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -16,10 +17,11 @@ pub struct Sandbox {
     keeper: Child,
     /// The process whose namespaces commands enter.
     pid: String,
+    cgroups: Cgroups,
 }
 
 impl Sandbox {
-    pub fn new(with_cgroups: bool) -> Self {
+    pub fn new(cgroups: Cgroups) -> Self {
         let is_root = uzers::get_effective_uid() == 0;
         assert!(is_root, "the test cluster needs root: use `make test`");
         let mut keeper = Command::new("unshare")
@@ -30,7 +32,7 @@ impl Sandbox {
                 include_str!("../sandbox.sh"),
                 "sandbox.sh",
             ])
-            .arg(if with_cgroups { "yes" } else { "no" })
+            .arg(cgroups.name())
             .env("PATH", PATH)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -49,6 +51,16 @@ impl Sandbox {
         Self {
             keeper,
             pid: pid.trim().to_owned(),
+            cgroups,
+        }
+    }
+
+    /// nsenter can enter the namespace of the cluster's cgroup, but not the cgroup.
+    fn joining_cgroup(&self) -> &[&str] {
+        const JOIN: &str = r#"echo 0 >/sys/fs/cgroup/init.scope/cgroup.procs && exec "$@""#;
+        match self.cgroups {
+            Cgroups::V2 => &["--cgroup", "sh", "-c", JOIN, "-"],
+            _ => &[],
         }
     }
 
@@ -58,6 +70,7 @@ impl Sandbox {
         command
             .args(["--target", &self.pid, "--mount", "--net", "--uts", "--ipc"])
             .arg(format!("--pid=/proc/{}/ns/pid_for_children", self.pid))
+            .args(self.joining_cgroup())
             .args(["env", "--chdir", &format!("{ROOT}/work")])
             .env_clear()
             .env("PATH", PATH)

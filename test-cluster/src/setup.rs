@@ -5,6 +5,7 @@ use std::env;
 
 use serde_json::Value;
 
+use crate::cgroups::Cgroups;
 use crate::driver::built;
 use crate::{Cluster, ROOT, slurm_is_at_least};
 
@@ -17,7 +18,8 @@ pub struct Setup {
     gres_conf: String,
     pub(crate) devices: Vec<String>,
     pub(crate) files: Vec<(String, String)>,
-    pub(crate) confined: bool,
+    confined: bool,
+    pub(crate) cgroups: Cgroups,
     pub(crate) driver: Option<Value>,
     /// Sockets, cores in each and threads in each, in place of the real ones.
     pub(crate) topology: Option<(u32, u32, u32)>,
@@ -55,12 +57,16 @@ impl Setup {
                 .collect(),
             files: Vec::new(),
             confined: false,
+            cgroups: Cgroups::None,
             driver: None,
             topology: None,
             site: String::new(),
             kernel_files: String::new(),
         };
-        settings.split_whitespace().fold(empty, Self::with)
+        settings
+            .split_whitespace()
+            .fold(empty, Self::with)
+            .with_cgroups(false)
     }
 
     /// One node, `n1`, with this `Gres=` value and this gres.conf.
@@ -187,10 +193,23 @@ impl Setup {
         settings.into_iter().fold(shown, Self::with)
     }
 
-    pub fn constrain_devices(mut self) -> Self {
-        self.confined = true;
+    fn with_cgroups(mut self, are_needed: bool) -> Self {
+        self.cgroups = Cgroups::choose(are_needed);
+        if self.cgroups == Cgroups::None {
+            return self;
+        }
         self.with("TaskPlugin=task/cgroup")
             .with("ProctrackType=proctrack/cgroup")
+    }
+
+    /// Slurm tracks processes by cgroups, and any job can still open any card.
+    pub fn cgroups(self) -> Self {
+        self.with_cgroups(true)
+    }
+
+    pub fn constrain_devices(mut self) -> Self {
+        self.confined = true;
+        self.cgroups()
     }
 
     /// Starts every daemon, and waits until the nodes can take jobs.
@@ -236,15 +255,12 @@ impl Setup {
         } else {
             ""
         };
-        let cgroup_conf = if self.confined {
-            format!(
-                "CgroupPlugin=cgroup/v1\nCgroupMountpoint={ROOT}/cgroup\nConstrainDevices=yes\n"
-            )
-        } else if slurm_is_at_least("24.05") {
-            "CgroupPlugin=disabled\n".to_owned()
+        let constraint = if self.confined {
+            "ConstrainDevices=yes\n"
         } else {
-            "CgroupPlugin=cgroup/v1\n".to_owned()
+            ""
         };
+        let cgroup_conf = self.cgroups.conf() + constraint;
         [
             ("slurm.conf", lines.join("\n") + "\n"),
             ("gres.conf", self.gres_conf.clone()),

@@ -76,7 +76,7 @@ impl Workbench {
             .create(true)
             .truncate(false)
             .open(self.path(name));
-        LedgerFile::begin(file.unwrap(), share_mib << 20).unwrap();
+        LedgerFile::begin(&file.unwrap(), share_mib << 20).unwrap();
         self.path(name).to_str().unwrap().to_owned()
     }
 

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use gpu_mem_ledger::layout::{Ledger, SHORTEST_LEDGER, SLOTS, Slot, VERSION, slot_offset};
 use rustix::fd::{AsRawFd, OwnedFd};
-use rustix::fs::{self, Mode, OFlags, SeekFrom};
+use rustix::fs::{self, FallocateFlags, Mode, OFlags, SeekFrom};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 const LEDGER_BYTES: usize = size_of::<Ledger>();
@@ -70,13 +70,18 @@ fn check_version(file: &OwnedFd) -> Result<(), Unusable> {
     }
 }
 
-/// Lengthens the oldest ledgers, as touching a mapped page past a file's end is a SIGBUS.
-fn ensure_full_length(file: &OwnedFd) -> Result<(), Unusable> {
-    match fs::seek(file, SeekFrom::End(0))? as usize {
-        LEDGER_BYTES.. => Ok(()),
-        SHORTEST_LEDGER.. => Ok(fs::ftruncate(file, LEDGER_BYTES as u64)?),
-        _ => Err(Unusable::Other),
+/// Touching a mapped page is a SIGBUS if it is past the file's end, or missing on a full file system.
+/// Older ledgers are shorter, and have only the pages that were written.
+fn ensure_all_pages(file: &OwnedFd) -> Result<(), Unusable> {
+    if (fs::seek(file, SeekFrom::End(0))? as usize) < SHORTEST_LEDGER {
+        return Err(Unusable::Other);
     }
+    Ok(fs::fallocate(
+        file,
+        FallocateFlags::empty(),
+        0,
+        LEDGER_BYTES as u64,
+    )?)
 }
 
 /// Keeps the mapping from a child of `fork`, which would otherwise keep its parent's slot locked.
@@ -100,7 +105,7 @@ impl LedgerSlot {
         let path = CString::new(path).map_err(|_| Unusable::Other)?;
         let file = open(&path)?;
         check_version(&file)?;
-        ensure_full_length(&file)?;
+        ensure_all_pages(&file)?;
         let index = (0..SLOTS)
             .find(|&index| set_lock(&file, index, libc::F_WRLCK))
             .ok_or(Unusable::Other)?;

@@ -1,14 +1,14 @@
 //! `libgpu_mem_guard.so`: makes each GPU look as large as the job's share of it, and fails
 //! allocations past that.
 //!
-//! It has no constructor, thread or signal handler, and does nothing until a process calls
-//! CUDA or NVML. Kernel launches and copies go straight to the driver.
+//! It has no thread or signal handler, and does nothing until a process calls CUDA or NVML, unless
+//! that process is Apptainer or Singularity. Kernel launches and copies go straight to the driver.
 //!
 //! Each module imports only from the rows below its own:
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `lookup` | Hands out the hooks through `dlsym` and `cuGetProcAddress` |
+//! | `lookup`, `apptainer` | Hands out the hooks through `dlsym` and `cuGetProcAddress`; carries the share into a container |
 //! | `hooks` | The exported functions that stand in front of the driver's |
 //! | `process` | Chooses the account of the card that a call is about |
 //! | `account` | Grants or refuses memory on one card |
@@ -18,7 +18,7 @@
 //! | `books`, `capture`, `card`, `ledger_slot` | What the process holds; its stream captures; which device a card is; its part of the ledger |
 //! | `nvml` | NVML's figure for this process |
 //! | `driver`, `spin_lock` | The real driver's functions; a lock |
-//! | `abi`, `system` | NVIDIA's layouts and constants; the clock and standard error |
+//! | `abi`, `environment`, `system` | NVIDIA's layouts and constants; variables; the clock and standard error |
 
 // All of it stands between C callers and a C driver.
 #![allow(unsafe_code)]
@@ -29,10 +29,12 @@ extern crate alloc;
 
 mod abi;
 mod account;
+mod apptainer;
 mod books;
 mod capture;
 mod card;
 mod driver;
+mod environment;
 mod holdings;
 mod hooks;
 mod ledger_slot;

@@ -46,7 +46,15 @@ impl Process {
     #[cold]
     fn open() -> Option<&'static Self> {
         static HAS_FORK_HANDLER: AtomicBool = AtomicBool::new(false);
-        let shares = share::from_environment()?;
+        // Looking for a job reads /proc, which a process outside one must not pay for at each call.
+        static HAS_NO_SHARE: AtomicBool = AtomicBool::new(false);
+        if HAS_NO_SHARE.load(Acquire) {
+            return None;
+        }
+        let Some(shares) = share::find() else {
+            HAS_NO_SHARE.store(true, Release);
+            return None;
+        };
         if !HAS_FORK_HANDLER.swap(true, AcqRel) {
             // SAFETY: the library is never unloaded, so the handler stays.
             unsafe { guard_call_in_each_child(forget_parent) };

@@ -1,14 +1,15 @@
-//! What this process is held to on each card, from the terms in its environment.
+//! What this process is held to on each card, from the terms in its environment or else its job's.
 
 use alloc::string::String;
 use alloc::vec::Vec;
 use alloc::{format, vec};
-use core::ffi::CStr;
 
+use gpu_mem_inside::job::{Job, TERMS};
 use gpu_mem_ledger::terms::{self, CardTerms, Terms, Unreadable};
 use gpu_mem_ledger::{SHARE_VARIABLE, layout};
 
 use crate::card::Card;
+use crate::environment;
 use crate::ledger_slot::{LedgerSlot, Unusable};
 use crate::system::{MIB, tell_user};
 
@@ -62,13 +63,39 @@ impl Share {
     }
 }
 
+/// `None` in a process with no sign of a share.
+fn own_terms() -> Option<Result<Terms, Unreadable>> {
+    if !environment::is_trusted() {
+        return None;
+    }
+    match environment::get(TERMS) {
+        Some(text) if environment::is_garbled(&text) => return Some(Err(Unreadable::Damaged)),
+        Some(text) => return Some(text.parse()),
+        None => {}
+    }
+    let job = Job::own(&environment::get);
+    let of_job = job.and_then(|job| job.variable(TERMS).map(str::parse::<Terms>));
+    match (of_job, share_of_node()) {
+        // A step that has lost only its terms may hold less than its job.
+        (Some(Ok(mut terms)), Some(mib)) => {
+            for card in &mut terms.cards {
+                card.step_mib = card.step_mib.min(mib.parse().unwrap_or(u64::MAX));
+            }
+            terms.step = 1 << 32 | rustix::process::getpid().as_raw_pid() as u64;
+            Some(Ok(terms))
+        }
+        (None, Some(_)) => Some(Err(Unreadable::Damaged)),
+        (of_job, _) => of_job,
+    }
+}
+
+fn share_of_node() -> Option<String> {
+    environment::get(&SHARE_VARIABLE.to_string_lossy())
+}
+
 /// A share for each of the job's cards, so at least one. `None` in a process with no sign of a share.
-pub fn from_environment() -> Option<Vec<Share>> {
-    let terms = match variable(terms::VARIABLE) {
-        Some(text) => text.parse(),
-        None if variable(SHARE_VARIABLE).is_some() => Err(Unreadable::Damaged),
-        None => return None,
-    };
+pub fn find() -> Option<Vec<Share>> {
+    let terms = own_terms()?;
     let Terms { step, cards } = terms.unwrap_or_else(fallback_terms);
     let open = |card| Share::open(card, step, cards.len() == 1);
     let shares: Option<Vec<_>> = cards.iter().map(open).collect();
@@ -80,29 +107,21 @@ pub fn from_environment() -> Option<Vec<Share>> {
     shares
 }
 
-fn variable(name: &CStr) -> Option<String> {
-    // SAFETY: getenv gives null or a C string, which is copied at once.
-    let value = unsafe { CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?) };
-    // What is not UTF-8 becomes empty, which no reader accepts.
-    Some(value.to_str().unwrap_or_default().into())
-}
-
 /// Holds the process alone to its step's share of the node. With no figure, nothing is granted.
 fn fallback_terms(why: Unreadable) -> Terms {
-    let mib = variable(SHARE_VARIABLE).and_then(|mib| mib.parse().ok());
-    let name = terms::VARIABLE.to_string_lossy();
+    let mib = share_of_node().and_then(|mib| mib.parse().ok());
     let outcome = match mib {
         Some(mib) => format!("this process is held to {mib} MiB by itself"),
         None => "this process gets no GPU memory".into(),
     };
     tell_user(&match why {
         Unreadable::TooNew(version) => format!(
-            "gpu_mem: {name} has version {version}, which is too new for this guard's {}, so {outcome}. \
+            "gpu_mem: {TERMS} has version {version}, which is too new for this guard's {}, so {outcome}. \
              Preload the guard of the release that started the job\n",
             terms::VERSION
         ),
         Unreadable::Damaged => format!(
-            "gpu_mem: cannot read {name}, so {outcome}. Leave that variable as it is set for the job\n"
+            "gpu_mem: cannot read {TERMS}, so {outcome}. Leave that variable as it is set for the job\n"
         ),
     });
     let all_cards = CardTerms {

@@ -6,6 +6,7 @@ mod limiter;
 pub mod preload;
 pub mod terms;
 
+use gpu_mem_inside::job::{Job, LD_PRELOAD, TERMS};
 use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 
 pub use limiter::{Environment, Limiter};
@@ -21,4 +22,16 @@ pub fn configured(conf: &GpuMemConf) -> Option<impl Limiter + use<>> {
 /// one that has a share. That limit may have been set under other settings than this node's.
 pub fn lift_inherited(environment: &mut dyn Environment) {
     Preload::lift(environment);
+}
+
+/// Gives a process that enters a running job, such as a login, the job's cards and its limits.
+pub fn admit(job: &Job, environment: &mut dyn Environment) {
+    for (name, value) in job.variables().filter(|&(name, _)| name != LD_PRELOAD) {
+        environment.set(name, value);
+    }
+    let terms = job.variable(TERMS).and_then(|text| text.parse().ok());
+    if let (Some(guard), Some(terms)) = (job.guard(), terms) {
+        let library = guard.to_owned();
+        Preload { library }.hold(&terms, environment);
+    }
 }

@@ -1,11 +1,11 @@
 //! Limits by preloading the guard. It comes first in `LD_PRELOAD`, and the user's own libraries stay.
 
-use gpu_mem_ledger::terms::{Terms, VARIABLE};
+use gpu_mem_inside::job::{LD_PRELOAD, TERMS};
+use gpu_mem_ledger::terms::Terms;
 
 use crate::limiter::{Environment, Limiter};
 
 pub const GUARD_FILE: &str = "libgpu_mem_guard.so";
-const LD_PRELOAD: &str = "LD_PRELOAD";
 
 pub struct Preload {
     /// The guard's path.
@@ -23,7 +23,7 @@ fn is_a_guard(library: &str) -> bool {
 
 impl Limiter for Preload {
     fn hold(&self, terms: &Terms, environment: &mut dyn Environment) {
-        environment.set(&VARIABLE.to_string_lossy(), &terms.to_string());
+        environment.set(TERMS, &terms.to_string());
         let old = environment.get(LD_PRELOAD).unwrap_or_default();
         let mut new = vec![self.library.as_str()];
         new.extend(libraries(&old).filter(|&other| other != self.library && !is_a_guard(other)));
@@ -31,7 +31,7 @@ impl Limiter for Preload {
     }
 
     fn lift(environment: &mut dyn Environment) {
-        environment.unset(&VARIABLE.to_string_lossy());
+        environment.unset(TERMS);
         let old = environment.get(LD_PRELOAD).unwrap_or_default();
         if !libraries(&old).any(is_a_guard) {
             return;

@@ -19,16 +19,15 @@ pub struct StepShare<'a> {
     pub uuids: Vec<&'a str>,
 }
 
-/// On the job's other cards the step gets nothing. Without the job's `folder` there is no ledger,
-/// and each process is limited alone.
-pub fn for_step(grant: &Grant, folder: Option<&JobFolder>, step: &StepShare) -> Terms {
+/// On the job's other cards the step gets nothing.
+pub fn for_step(grant: &Grant, folder: &JobFolder, step: &StepShare) -> Terms {
     let is_held = |card: &CardShare| {
         let uuid = card.uuid.as_deref();
         grant.cards.len() == 1 || uuid.is_some_and(|uuid| step.uuids.contains(&uuid))
     };
     let held_cards = grant.cards.iter().filter(|card| is_held(card)).count() as u64;
     let card_terms = |(position, card): (usize, &CardShare)| {
-        let ledger = folder.map(|folder| folder.ledger_path(position));
+        let ledger = folder.ledger_path(position);
         CardTerms {
             uuid: card.uuid.clone(),
             job_mib: card.mib,
@@ -37,13 +36,28 @@ pub fn for_step(grant: &Grant, folder: Option<&JobFolder>, step: &StepShare) -> 
             } else {
                 0
             },
-            ledger: ledger.map(|path| path.to_string_lossy().into_owned()),
+            ledger: Some(ledger.to_string_lossy().into_owned()),
         }
     };
     Terms {
         step: step.number.into(),
         cards: grant.cards.iter().enumerate().map(card_terms).collect(),
     }
+}
+
+/// For the job's processes that are in none of its steps, such as a login. They have all of its grant.
+pub fn for_job(grant: &Grant, folder: &JobFolder) -> Terms {
+    const EXTERN_STEP: u32 = 0xffff_fffc;
+    let whole = StepShare {
+        number: EXTERN_STEP,
+        mib: grant.total_mib(),
+        uuids: grant
+            .cards
+            .iter()
+            .filter_map(|card| card.uuid.as_deref())
+            .collect(),
+    };
+    for_step(grant, folder, &whole)
 }
 
 /// For a command that this process is about to `exec`. Inside a share, the command is one more step

@@ -82,7 +82,7 @@ fn terms_of_step(job_cards: &[Option<&str>], mib: u64, uuids: &[&str]) -> Terms 
         mib,
         uuids: uuids.to_vec(),
     };
-    terms::for_step(&grant, Some(&NodeFolder::new("n1").job(7)), &step)
+    terms::for_step(&grant, &NodeFolder::new("n1").job(7), &step)
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod container_hook;
 mod host;
 mod installation;
 mod outcome;
@@ -32,10 +33,16 @@ enum Command {
     Status(status::Options),
     /// Show a job's GPU memory use against its request
     Usage(usage::Options),
-    /// End jobs that stay over their share (run as root on each node)
+    /// End what takes a job over its share (run as root on each node)
     Watch(watch::Options),
     /// Run a command under a GPU memory limit, without Slurm
     Run(run::Options),
+    /// Carry the job's share into a container (run by the container's runtime)
+    #[command(subcommand)]
+    ContainerHook(container_hook::Runtime),
+    /// Ask the GPU driver for the watchdog
+    #[command(hide = true, name = gpu_mem_watchdog::SAMPLER_COMMAND)]
+    ServeSamples,
     /// Write the man pages and shell completions under a share folder
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
@@ -72,6 +79,8 @@ fn main() -> ExitCode {
         Command::Usage(options) => usage::main(options),
         Command::Watch(options) => watch::main(options),
         Command::Run(options) => run::main(options),
+        Command::ContainerHook(runtime) => container_hook::main(runtime),
+        Command::ServeSamples => gpu_mem_watchdog::serve_samples().map_err(Into::into),
         Command::WriteManuals { share } => write_manuals(&share),
     };
     outcome.map_or_else(

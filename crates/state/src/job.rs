@@ -1,29 +1,65 @@
 //! The folder of a job that has a share:
 //!
 //! ```text
-//! /run/slurm-gpu-mem/NODE/JOB/share      its grant
-//!                            /ledger     for its first card; owned by the job's user
-//!                            /ledger.N   the same for each further card, from 1
-//!                            /step.PID   locked by that slurmstepd while it lives
-//!                            /told.NAME  what the job has been told, and is not to be told again
-//!                            /stopped    why the watchdog ended the job
+//! /run/slurm-gpu-mem/NODE/JOB/share        its grant
+//!                            /ledger       for its first card; owned by the job's user
+//!                            /ledger.N     the same for each further card, from 1
+//!                            /environment  its variables, for processes that lack them
+//!                            /preload      the guard's path, for containers
+//!                            /step.PID     locked by that slurmstepd while it lives
+//!                            /told.NAME    what the job has been told, and is not to be told again
+//!                            /trimmed      the watchdog has ended some of its processes
+//!                            /stopped      the watchdog has cancelled it
 //! ```
 //!
-//! Only root can list or change the folder, or open any of its files but the ledgers.
+//! Only root can list or change the folder. The last four kinds of file are empty, so root can make
+//! them in a folder that the job has filled.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::fchown;
 use std::path::PathBuf;
 
+use gpu_mem_inside::job::{ENVIRONMENT_FILE, LD_PRELOAD, PRELOAD_FILE};
 use gpu_mem_model::Result;
+use gpu_mem_model::report::usage::Ending;
 
-use crate::files::{self, Lock};
+use crate::enclosure;
+use crate::files::{self, Lock, READABLE_BY_ALL, ROOT_ONLY};
 use crate::grant::Grant;
-use crate::ledger::{LedgerFile, Use};
+use crate::ledger::{LEDGER_BYTES, LedgerFile, Use};
 
 #[derive(Debug, Clone)]
 pub struct JobFolder(pub(crate) PathBuf);
+
+/// For processes that are in a job and lack its variables, such as a login or a container.
+#[derive(Debug, Clone, Default)]
+pub struct Welcome {
+    /// What Slurm may call the job's cgroup.
+    pub cgroup_names: Vec<String>,
+    /// The variables that give the job's whole share.
+    pub variables: Vec<(String, String)>,
+}
+
+impl Welcome {
+    fn files(&self) -> [(&'static str, String); 2] {
+        let (mut environment, mut preload) = (String::new(), String::new());
+        for (name, value) in &self.variables {
+            environment += &format!("{name}={value}\n");
+            if name == LD_PRELOAD {
+                preload = format!("{value}\n");
+            }
+        }
+        [(ENVIRONMENT_FILE, environment), (PRELOAD_FILE, preload)]
+    }
+}
+
+fn marker_of(ending: Ending) -> &'static str {
+    match ending {
+        Ending::Processes => "trimmed",
+        Ending::Job => "stopped",
+    }
+}
 
 impl JobFolder {
     fn grant_path(&self) -> PathBuf {
@@ -64,10 +100,12 @@ impl JobFolder {
     /// The pids of the job's live slurmstepds. The lock shows that a pid has not been recycled.
     pub fn stepds(&self) -> Vec<u32> {
         let mut pids = files::numbers_in_names(&self.0, "step.");
-        pids.retain(|&pid| {
-            files::is_locked_against(&self.step_path(pid), Lock::NonBlockingLockShared)
-        });
+        pids.retain(|&pid| self.has_live_stepd(pid));
         pids
+    }
+
+    pub(crate) fn has_live_stepd(&self, pid: u32) -> bool {
+        files::is_locked_against(&self.step_path(pid), Lock::NonBlockingLockShared)
     }
 
     /// For what a job is told only once: true at the first call with this name.
@@ -76,46 +114,71 @@ impl JobFolder {
         !marker.exists() && files::open_private(&marker).is_ok()
     }
 
-    pub fn note_stopped(&self, reason: &str) -> io::Result<()> {
-        files::open_private(&self.0.join("stopped"))?.write_all(reason.as_bytes())
+    pub fn note_ending(&self, ending: Ending) -> io::Result<()> {
+        files::open_private(&self.0.join(marker_of(ending))).map(drop)
     }
 
-    pub fn why_stopped(&self) -> Option<String> {
-        fs::read_to_string(self.0.join("stopped")).ok()
+    /// The most that the watchdog has done to the job.
+    pub fn ending(&self) -> Option<Ending> {
+        let mut endings = [Ending::Job, Ending::Processes].into_iter();
+        endings.find(|&ending| self.0.join(marker_of(ending)).exists())
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.0.join(marker_of(Ending::Job)).exists()
     }
 
     /// Adds this slurmstepd, for as long as the returned file is open. The first one makes the
     /// folder; a later one leaves it in whatever version it has. Call under the node's lock.
-    pub(crate) fn add_own_step(&self, grant: &Grant) -> io::Result<File> {
+    pub(crate) fn add_own_step(&self, grant: &Grant, welcome: &Welcome) -> io::Result<File> {
         // What a killed run of the same job left may be about other cards.
-        self.remove_if_ended();
-        if !self.0.exists() {
-            self.make(grant)?;
+        if self.stepds().is_empty() {
+            enclosure::remove(&self.0);
+            self.make(grant, welcome)?;
         }
         files::lock(&self.step_path(std::process::id()), Lock::LockExclusive)
     }
 
-    fn make(&self, grant: &Grant) -> io::Result<()> {
+    fn make(&self, grant: &Grant, welcome: &Welcome) -> io::Result<()> {
+        let (record, for_all) = (grant.to_json()?, welcome.files());
+        let mut lengths = vec![LEDGER_BYTES; grant.cards.len()];
+        lengths.extend(for_all.iter().map(|(_, text)| text.len()));
+        lengths.push(record.len());
         files::make_folder(&self.0)?;
+        enclosure::enclose(&self.0, &lengths);
+        for (name, text) in for_all {
+            files::create(&self.0.join(name), READABLE_BY_ALL, text.as_bytes())?;
+        }
+        files::replace(&self.grant_path(), ROOT_ONLY, &record)?;
+        let mut ledgers = Vec::new();
         for (position, card) in grant.cards.iter().enumerate() {
             let ledger = files::open_private(&self.ledger_path(position))?;
-            fchown(&ledger, Some(grant.user), None)?;
-            LedgerFile::begin(ledger, card.bytes())?;
+            LedgerFile::begin(&ledger, card.bytes())?;
+            ledgers.push(ledger);
         }
-        files::replace(&self.grant_path(), files::ROOT_ONLY, &grant.to_json()?)
+        // Last, as from here on the user can take whatever room is left.
+        ledgers
+            .iter()
+            .try_for_each(|ledger| fchown(ledger, Some(grant.user), None))
     }
 
     /// Call under the node's lock.
-    pub(crate) fn remove_own_step(&self) -> io::Result<()> {
-        fs::remove_file(self.step_path(std::process::id()))?;
-        self.remove_if_ended();
-        Ok(())
-    }
-
-    /// Call under the node's lock.
-    pub(crate) fn remove_if_ended(&self) {
+    pub(crate) fn remove_own_step(&self) {
+        let _ = std::fs::remove_file(self.step_path(std::process::id()));
         if self.stepds().is_empty() {
-            let _ = fs::remove_dir_all(&self.0);
+            enclosure::remove(&self.0);
+        }
+    }
+
+    /// Removes the folder if the job has ended, and otherwise what its user has added to its
+    /// ledgers. Call under the node's lock.
+    pub(crate) fn sweep(&self) {
+        if self.stepds().is_empty() {
+            return enclosure::remove(&self.0);
+        }
+        let paths = (0..).map(|card| self.ledger_path(card));
+        for path in paths.take_while(|path| path.exists()) {
+            LedgerFile::cut_back(&path);
         }
     }
 }

@@ -5,17 +5,19 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use gpu_mem_ledger::layout::{Ledger, SLOTS, VERSION, slot_offset};
 use gpu_mem_model::Result;
 use gpu_mem_model::report::usage::{Figures, mib};
-use rustix::fs::{MemfdFlags, Mode, OFlags};
+use rustix::fs::{FallocateFlags, MemfdFlags, Mode, OFlags};
 use rustix::io::FdFlags;
 use rustix::process::{Flock, FlockType};
 
 use crate::version;
+
+pub(crate) const LEDGER_BYTES: usize = size_of::<Ledger>();
 
 /// A job's use of one card, in bytes. `now` and `peak` are the guard's count or the watchdog's,
 /// whichever is higher.
@@ -40,27 +42,41 @@ impl Use {
 
 pub struct LedgerFile(File);
 
+/// Its owner could hold a lease on the file, for which a blocking open would wait.
+fn open_at_once(path: &Path) -> Option<File> {
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Some(rustix::fs::open(path, flags, Mode::empty()).ok()?.into())
+}
+
 impl LedgerFile {
     /// `None` if it cannot be opened, and an error if its version is too new.
     pub fn open(path: &Path) -> Result<Option<Self>> {
-        // Its owner could hold a lease on it, for which a blocking open would wait.
-        let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let Ok(file) = rustix::fs::open(path, flags, Mode::empty()) else {
+        let Some(ledger) = open_at_once(path).map(Self) else {
             return Ok(None);
         };
-        let ledger = Self(file.into());
         let found = u32::from_ne_bytes(ledger.bytes_at(offset_of!(Ledger, version)));
         version::check(path, found, VERSION)?;
         Ok(Some(ledger))
     }
 
     /// Makes an empty file a ledger. `share` is in bytes, and 0 outside Slurm.
-    pub fn begin(file: File, share: u64) -> io::Result<Self> {
-        file.set_len(size_of::<Ledger>() as u64)?;
+    ///
+    /// All its pages are taken now: to touch a missing one on a full file system is a SIGBUS.
+    pub fn begin(file: &File, share: u64) -> io::Result<()> {
+        rustix::fs::fallocate(file, FallocateFlags::empty(), 0, LEDGER_BYTES as u64)?;
         file.write_all_at(&VERSION.to_ne_bytes(), offset_of!(Ledger, version) as u64)?;
-        let ledger = Self(file);
-        ledger.set_figure(offset_of!(Ledger, share), share)?;
-        Ok(ledger)
+        file.write_all_at(&share.to_ne_bytes(), offset_of!(Ledger, share) as u64)
+    }
+
+    /// Frees what the file takes beyond a ledger of any version. That counts pages past its end too,
+    /// which `fallocate` can add and its length does not show.
+    pub(crate) fn cut_back(path: &Path) {
+        const MOST_BYTES: u64 = 1 << 20;
+        let is_too_large = |file: &std::fs::Metadata| file.blocks() * 512 > MOST_BYTES;
+        let too_large = path.metadata().ok().filter(is_too_large);
+        if let Some(file) = too_large.and_then(|_| open_at_once(path)) {
+            let _ = file.set_len(LEDGER_BYTES as u64);
+        }
     }
 
     /// Makes a ledger with no name, which lasts as long as this process, also through `exec`, and
@@ -71,7 +87,7 @@ impl LedgerFile {
         let file = rustix::fs::memfd_create("gpu-mem-ledger", MemfdFlags::CLOEXEC)?;
         let kept = rustix::io::fcntl_dupfd_cloexec(&file, CLEAR_OF_REDIRECTIONS)?;
         rustix::io::fcntl_setfd(&kept, FdFlags::empty())?;
-        Self::begin(file.into(), 0)?;
+        Self::begin(&file.into(), 0)?;
         let (pid, descriptor) = (std::process::id(), kept.into_raw_fd());
         Ok(format!("/proc/{pid}/fd/{descriptor}"))
     }
@@ -121,10 +137,9 @@ impl LedgerFile {
         }
     }
 
-    /// Stores what the watchdog sees. Setting the length keeps the file from filling /run.
+    /// Stores what the watchdog sees.
     pub fn note_watched(&self, now: u64, uncounted: u64) -> io::Result<()> {
         let peak = now.max(self.figure(offset_of!(Ledger, watched_peak)));
-        self.0.set_len(size_of::<Ledger>() as u64)?;
         self.set_figure(offset_of!(Ledger, watched_now), now)?;
         self.set_figure(offset_of!(Ledger, watched_peak), peak)?;
         self.set_figure(offset_of!(Ledger, uncounted), uncounted)

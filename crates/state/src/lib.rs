@@ -4,9 +4,13 @@
 //! `tests/samples` has a stored sample of each.
 #![forbid(unsafe_code)]
 
+mod enclosure;
 mod files;
 pub mod grant;
+pub mod heartbeat;
+mod index;
 pub mod job;
 pub mod ledger;
+pub mod other_steps;
 pub mod records;
 mod version;

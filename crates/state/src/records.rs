@@ -2,27 +2,34 @@
 //!
 //! ```text
 //! /run/slurm-gpu-mem/NODE/JOB/          one for each job that has a share and a step here
+//!                        /no-share.*    one for each step of any other job
 //!                        /lock          held while a job's folder is made or removed
 //!                        /loaded        the cards and pools that slurmd runs with
 //!                        /whole-gpus    locked by each slurmstepd that has whole GPUs
 //!                        /watchdog      locked by the watchdog
 //!                        /watchdog.pid  its pid, for users who cannot open that lock
+//!                        /heartbeat     when it last did a round
 //! ```
 
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use gpu_mem_inside::index::ROOT;
 use gpu_mem_model::Result;
 use gpu_mem_model::node::cards::CardTable;
+use rustix::fs::StatVfsMountFlags;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Lock, READABLE_BY_ALL};
 use crate::grant::Grant;
-use crate::job::JobFolder;
+use crate::heartbeat::{Heartbeat, HeartbeatFile};
+use crate::index::Index;
+use crate::job::{JobFolder, Welcome};
+use crate::ledger::LEDGER_BYTES;
+use crate::other_steps::{self, OtherStep, Presence};
 use crate::version::{self, RECORD_VERSION};
-
-const ROOT: &str = "/run/slurm-gpu-mem";
 
 /// What slurmd made of the node's config.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
@@ -47,6 +54,8 @@ pub struct NodeFolder(PathBuf);
 pub struct Membership {
     node: NodeFolder,
     pub job: JobFolder,
+    /// Its names in the index.
+    names: Vec<String>,
     _step_lock: File,
 }
 
@@ -67,11 +76,17 @@ impl NodeFolder {
         files::numbers_in_names(&self.0, "")
     }
 
+    fn root(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// Also makes the folder, which a reboot removes.
     fn lock(&self, name: &str, lock: Lock) -> io::Result<File> {
-        if let Some(root) = self.0.parent() {
-            files::make_folder(root)?;
-        }
+        files::make_folder(self.root())?;
         files::make_folder(&self.0)?;
         files::lock(&self.0.join(name), lock)
     }
@@ -80,24 +95,67 @@ impl NodeFolder {
         self.lock("lock", Lock::LockExclusive)
     }
 
-    /// Records the calling slurmstepd, and its job's grant if it is the job's first.
-    pub fn join(&self, grant: &Grant) -> io::Result<Membership> {
+    /// Records the calling slurmstepd, and its job if it is the job's first.
+    pub fn join(&self, grant: &Grant, welcome: &Welcome) -> io::Result<Membership> {
         let _lock = self.lock_job_folders()?;
         let job = self.job(grant.job);
+        let mut names = welcome.cgroup_names.clone();
+        names.push(std::process::id().to_string());
+        let add = || {
+            let step_lock = job.add_own_step(grant, welcome)?;
+            Index::under(self.root()).add(&names, &job)?;
+            Ok::<_, io::Error>(step_lock)
+        };
+        // What fills /run may be ours to remove. So is what a failed try has left.
+        let add_or_sweep = || add().inspect_err(|_| self.sweep_locked());
         Ok(Membership {
+            _step_lock: add_or_sweep().or_else(|_| add_or_sweep())?,
             node: self.clone(),
-            _step_lock: job.add_own_step(grant)?,
+            names,
             job,
         })
     }
 
-    /// Removes the folders that killed slurmstepds have left.
+    /// Records the calling slurmstepd, whose job has no share.
+    pub fn add_other_step(&self, job: u32, whole_gpus: &[&str]) -> io::Result<Presence> {
+        let _lock = self.lock_job_folders()?;
+        other_steps::add_own(&self.0, job, whole_gpus)
+    }
+
+    pub fn other_steps(&self) -> Vec<OtherStep> {
+        other_steps::live(&self.0)
+    }
+
+    /// Why a new job could not be recorded, as far as any user can tell without trying.
+    pub fn check_room(&self) -> io::Result<()> {
+        let mut folders = self.0.ancestors();
+        let Some(room) = folders.find_map(|folder| rustix::fs::statvfs(folder).ok()) else {
+            return Ok(());
+        };
+        // A file system with no limit gives a total of 0.
+        let lacks_bytes = room.f_blocks > 0 && room.f_bavail * room.f_frsize < LEDGER_BYTES as u64;
+        if room.f_flag.contains(StatVfsMountFlags::RDONLY) {
+            Err(Errno::ROFS.into())
+        } else if lacks_bytes || room.f_files > 0 && room.f_favail == 0 {
+            Err(Errno::NOSPC.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Removes what killed slurmstepds have left, and cuts back ledgers that have grown.
     pub fn sweep(&self) -> io::Result<()> {
         let _lock = self.lock_job_folders()?;
-        for id in self.job_ids() {
-            self.job(id).remove_if_ended();
-        }
+        self.sweep_locked();
         Ok(())
+    }
+
+    fn sweep_locked(&self) {
+        for id in self.job_ids() {
+            self.job(id).sweep();
+        }
+        other_steps::sweep(&self.0);
+        Index::under(self.root()).sweep();
     }
 
     pub fn note_loaded(&self, loaded: &Loaded) -> io::Result<()> {
@@ -146,6 +204,14 @@ impl NodeFolder {
         Ok(claim)
     }
 
+    pub fn open_heartbeat(&self) -> io::Result<HeartbeatFile> {
+        HeartbeatFile::open(&self.0.join("heartbeat"))
+    }
+
+    pub fn heartbeat(&self) -> Option<Heartbeat> {
+        Heartbeat::read(&self.0.join("heartbeat"))
+    }
+
     /// Any user can ask this, so it goes by the pid, and does not touch the lock.
     pub fn is_watched(&self) -> bool {
         let pid = fs::read_to_string(self.0.join("watchdog.pid"));
@@ -158,6 +224,8 @@ impl Membership {
     /// Ends the membership, and with the job's last one its folder.
     pub fn leave(self) -> io::Result<()> {
         let _lock = self.node.lock_job_folders()?;
-        self.job.remove_own_step()
+        self.job.remove_own_step();
+        Index::under(self.node.root()).prune(&self.names);
+        Ok(())
     }
 }

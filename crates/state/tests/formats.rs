@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use gpu_mem_ledger::terms::{CardTerms, Terms};
 use gpu_mem_model::Kind;
 use gpu_mem_state::grant::{CardShare, Grant};
+use gpu_mem_state::job::Welcome;
 use gpu_mem_state::ledger::Use;
 use gpu_mem_state::records::NodeFolder;
 use serde_json::{Value, json};
@@ -123,7 +124,10 @@ fn a_step_that_joins_an_old_job_leaves_its_files_as_they_are() {
         let root = Root::left_by(release);
         let old_step = fs::File::create(root.path("1/step.1")).unwrap();
         rustix::fs::flock(&old_step, rustix::fs::FlockOperation::LockExclusive).unwrap();
-        let membership = root.node().join(&grant(&[(SAMPLE_CARD, 2048)])).unwrap();
+        let membership = root
+            .node()
+            .join(&grant(&[(SAMPLE_CARD, 2048)]), &Welcome::default())
+            .unwrap();
         assert_eq!(membership.job.stepds().len(), 2);
         membership.leave().unwrap();
         for file in ["1/share", "1/ledger"] {
@@ -136,7 +140,7 @@ fn a_step_that_joins_an_old_job_leaves_its_files_as_they_are() {
 #[test]
 fn a_new_job_has_a_ledger_for_each_card_until_its_last_step_leaves() {
     let (root, grant) = (Root::empty(), grant(&[("A", 2048), ("B", 1024)]));
-    let membership = root.node().join(&grant).unwrap();
+    let membership = root.node().join(&grant, &Welcome::default()).unwrap();
     assert_eq!(membership.job.grant(), Ok(Some(grant)));
     let uses = membership.job.uses().unwrap();
     let shares: Vec<_> = uses.iter().map(|used| used.share >> 20).collect();
@@ -154,8 +158,12 @@ fn a_new_grant_has_what_an_older_watchdog_reads() {
         (&[("A", 2048), ("B", 1024)], 3072, Value::Null),
     ] {
         let root = Root::empty();
-        let _membership = root.node().join(&grant(cards)).unwrap();
+        let membership = root
+            .node()
+            .join(&grant(cards), &Welcome::default())
+            .unwrap();
         let record = root.json("1/share");
+        membership.leave().unwrap();
         let fields = ["version", "job", "mib", "card"].map(|name| record[name].clone());
         assert_eq!(fields, [json!(2), json!(1), json!(mib), card]);
     }

@@ -13,16 +13,15 @@ impl Complaints {
         self.this_round.insert(complaint.to_string());
     }
 
+    pub fn extend(&mut self, complaints: impl IntoIterator<Item = String>) {
+        self.this_round.extend(complaints);
+    }
+
     /// Logs what the round before did not have.
     pub fn end_round(&mut self) {
         for complaint in self.this_round.difference(&self.last_round) {
             eprintln!("{complaint}");
         }
         self.last_round = std::mem::take(&mut self.this_round);
-    }
-
-    /// Whether the last round had any.
-    pub fn any(&self) -> bool {
-        !self.last_round.is_empty()
     }
 }

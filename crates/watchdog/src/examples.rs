@@ -20,9 +20,10 @@ pub fn grant(job: u32, cards: &[(&str, u64)]) -> Grant {
     }
 }
 
+/// Its pid is its size, so that a test can tell processes apart.
 pub fn process(owner: Owner, uuid: &str, mib: u64) -> Listed {
     let process = ProcessUse {
-        pid: 100,
+        pid: mib as u32,
         uuid: uuid.to_owned(),
         bytes: mib << 20,
         computes: true,

@@ -24,8 +24,14 @@ pub struct Holding<'a> {
 pub fn processes_of(job: u32, listed: &[Listed]) -> impl Iterator<Item = &ProcessUse> {
     let own = listed
         .iter()
-        .filter(move |one| one.owner == Owner::Share(job));
+        .filter(move |one| one.owner.job() == Some(job));
     own.map(|one| &one.process)
+}
+
+/// The same for a list that is sorted by job, without going through all of it.
+pub fn part_of(job: u32, sorted: &[Listed]) -> &[Listed] {
+    let rest = &sorted[sorted.partition_point(|one| one.owner.job() < Some(job))..];
+    &rest[..rest.partition_point(|one| one.owner.job() == Some(job))]
 }
 
 /// One for each card of the grant, in its order, and then one for each other card that the job uses.

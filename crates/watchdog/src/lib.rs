@@ -1,32 +1,39 @@
-//! `sgpumem watch`: ends jobs that stay over their share, by NVML's figures and root's records.
+//! `sgpumem watch`: ends what takes a job over its share, by NVML's figures and root's records.
 //!
 //! `holdings`, `watched`, `decision`, `owners` and `metrics` work on plain values, and have unit
-//! tests. `watchdog` gathers those values each second, from NVML, /run and `proc`, and `stop` acts.
+//! tests. `watchdog` gathers those values each second, from `sampler`, `roster` and `proc`.
+//! `stop` acts, through `controller`, and `health` tells others whether all this works.
 #![forbid(unsafe_code)]
 
 mod complaints;
+mod controller;
 mod decision;
 #[cfg(test)]
 mod examples;
+mod health;
 mod holdings;
 mod metrics;
 mod owners;
 mod proc;
+mod roster;
+mod sampler;
 mod stop;
 mod watchdog;
 mod watched;
 
 use std::convert::Infallible;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 
 use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::{Result, error};
 use gpu_mem_state::records::NodeFolder;
 
+pub use sampler::{SAMPLER_COMMAND, serve_samples};
+
 /// Watches this node until the process is ended. Needs root.
 pub fn watch(node: &str, conf: GpuMemConf) -> Result<Infallible> {
     let folder = NodeFolder::new(node);
-    let _claim = folder.claim_watch().map_err(|cause| match cause.kind() {
+    let explain = |cause: io::Error| match cause.kind() {
         ErrorKind::WouldBlock => error!(
             Daemon,
             "a watchdog is running already for {node}", "see `systemctl status sgpumem-watch`"
@@ -36,11 +43,13 @@ pub fn watch(node: &str, conf: GpuMemConf) -> Result<Infallible> {
             "cannot make the watchdog's files for {node}: {cause}",
             "see that root can write to /run"
         ),
-    })?;
+    };
+    let _claim = folder.claim_watch().map_err(explain)?;
+    let health = health::Health::new(folder.open_heartbeat().map_err(explain)?);
     eprintln!(
-        "watching {node}: an unguarded job is ended after {} s more than {} MiB over its share",
+        "watching {node}: unguarded processes are ended after {} s more than {} MiB over their job's share",
         conf.grace.as_secs(),
         conf.tolerance_mib
     );
-    watchdog::Watchdog::new(folder, conf).run()
+    watchdog::Watchdog::new(folder, conf, health).run()
 }

@@ -3,8 +3,10 @@
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, Write as _};
+use std::time::UNIX_EPOCH;
 
 use gpu_mem_state::grant::Grant;
+use gpu_mem_state::heartbeat::Heartbeat;
 use gpu_mem_state::records::Loaded;
 
 use crate::holdings::{Listed, holdings, processes_of};
@@ -13,9 +15,18 @@ use crate::holdings::{Listed, holdings, processes_of};
 pub struct NodeState<'a> {
     pub loaded: &'a Loaded,
     pub grants: &'a [Grant],
-    /// `None` if NVML was not asked.
+    /// `None` if NVML was not asked, or no card answered.
     pub listed: Option<&'a [Listed]>,
+    pub counters: Counters,
+    pub heartbeat: &'a Heartbeat,
+}
+
+/// Since the watchdog started.
+#[derive(Clone, Copy, Default)]
+pub struct Counters {
     pub jobs_stopped: u64,
+    pub processes_ended: u64,
+    pub driver_failures: u64,
 }
 
 /// A metric's samples, each with its labels.
@@ -89,13 +100,28 @@ impl NodeState<'_> {
         write_metric(text, "job_card_used_bytes", help, card_used);
     }
 
+    fn write_watchdog(&self, text: &mut String) {
+        let mut write =
+            |name, help, value| write_metric(text, name, help, vec![(String::new(), value)]);
+        let (counters, heartbeat) = (self.counters, self.heartbeat);
+        let help = "Jobs cancelled for passing their share.";
+        write("jobs_stopped_total", help, counters.jobs_stopped);
+        let help = "Processes ended in place of their job.";
+        write("processes_ended_total", help, counters.processes_ended);
+        let help = "Rounds in which the GPU driver failed or hung.";
+        write("driver_failures_total", help, counters.driver_failures);
+        let help = "1 if the watchdog's last round saw every card that it needed to.";
+        write("watchdog_healthy", help, heartbeat.trouble.is_none().into());
+        let time = heartbeat.at.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let help = "The time of the watchdog's last whole round.";
+        write("watchdog_heartbeat_timestamp_seconds", help, time.as_secs());
+    }
+
     pub fn to_text(&self) -> String {
         let mut text = String::new();
         self.write_cards(&mut text);
         self.write_jobs(&mut text);
-        let stopped = vec![(String::new(), self.jobs_stopped)];
-        let help = "Jobs ended for passing their share.";
-        write_metric(&mut text, "jobs_stopped_total", help, stopped);
+        self.write_watchdog(&mut text);
         text
     }
 }
@@ -150,7 +176,11 @@ mod tests {
                 grant(8, &[("B", 500)]),
             ],
             listed,
-            jobs_stopped: 0,
+            counters: Counters::default(),
+            heartbeat: &Heartbeat {
+                at: UNIX_EPOCH,
+                trouble: None,
+            },
         };
         let sample = |line: &str| {
             let (name, bytes) = line.strip_prefix("slurm_gpu_mem_")?.split_once(' ')?;

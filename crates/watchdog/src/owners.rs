@@ -6,12 +6,24 @@ use std::collections::HashMap;
 pub enum Owner {
     /// The job with this id, which has a share.
     Share(u32),
-    /// A job with no share.
+    /// The job with this id, which has none. It is judged only on a card that holds shares and is
+    /// not its own.
+    NoShare(u32),
+    /// A job that is not judged: on this card, or at all, as it has no record.
     OtherJob,
     /// No job: the process is outside Slurm.
     Outside,
     /// The process has ended.
     Gone,
+}
+
+impl Owner {
+    pub fn job(self) -> Option<u32> {
+        match self {
+            Self::Share(job) | Self::NoShare(job) => Some(job),
+            Self::OtherJob | Self::Outside | Self::Gone => None,
+        }
+    }
 }
 
 /// What the kernel says of processes. It has no answer for one that has ended.
@@ -25,9 +37,9 @@ pub trait Processes {
 
 pub struct Owners<P> {
     processes: P,
-    jobs_by_stepd: HashMap<u32, u32>,
+    jobs_by_stepd: HashMap<u32, Owner>,
     /// Each job's own folder in each hierarchy, with a final slash.
-    job_cgroups: Vec<(String, u32)>,
+    job_cgroups: Vec<(String, Owner)>,
 }
 
 /// The job's part of a slurmstepd's cgroup, if Slurm made that cgroup.
@@ -41,12 +53,13 @@ fn job_cgroup(stepds_cgroup: &str, job: u32) -> Option<String> {
 }
 
 impl<P: Processes> Owners<P> {
-    /// `jobs_by_stepd` has the pid of each live slurmstepd of a job with a share.
-    pub fn new(processes: P, jobs_by_stepd: HashMap<u32, u32>) -> Self {
+    /// `jobs_by_stepd` has the pid of each live slurmstepd that has a record.
+    pub fn new(processes: P, jobs_by_stepd: HashMap<u32, Owner>) -> Self {
         let mut job_cgroups = Vec::new();
-        for (&stepd, &job) in &jobs_by_stepd {
+        for (&stepd, &owner) in &jobs_by_stepd {
             for cgroup in processes.cgroups(stepd) {
-                job_cgroups.extend(job_cgroup(&cgroup, job).map(|folder| (folder, job)));
+                let folder = owner.job().and_then(|job| job_cgroup(&cgroup, job));
+                job_cgroups.extend(folder.map(|folder| (folder, owner)));
             }
         }
         Self {
@@ -63,24 +76,24 @@ impl<P: Processes> Owners<P> {
         let ancestors = || std::iter::successors(Some(parent), |&pid| self.processes.parent(pid));
         let by_ancestor = ancestors().find_map(|pid| self.jobs_by_stepd.get(&pid).copied());
         match by_ancestor.or_else(|| self.job_by_cgroup(pid)) {
-            Some(job) => Owner::Share(job),
+            Some(owner) => owner,
             None if ancestors().any(|pid| self.processes.is_slurmstepd(pid)) => Owner::OtherJob,
             None => Owner::Outside,
         }
     }
 
     /// For a login that pam_slurm_adopt has put in a job, which descends from sshd.
-    fn job_by_cgroup(&self, pid: u32) -> Option<u32> {
+    fn job_by_cgroup(&self, pid: u32) -> Option<Owner> {
         let cgroups = self.processes.cgroups(pid);
         let is_inside = |folder: &str| {
             let mut own = cgroups.iter();
             own.any(|cgroup| format!("{cgroup}/").starts_with(folder))
         };
-        let (_, job) = self
+        let (_, owner) = self
             .job_cgroups
             .iter()
             .find(|(folder, _)| is_inside(folder))?;
-        Some(*job)
+        Some(*owner)
     }
 }
 
@@ -116,8 +129,14 @@ mod tests {
             (30, 1, "sshd", "0:/ssh"),
             (31, 30, "adopted", "0:/slurm/job_7/step_extern/user"),
             (32, 30, "login", "0:/ssh"),
+            (40, 1, "slurmstepd", "0:/slurm/job_8/step_0/slurm"),
+            (41, 1, "daemon", "0:/slurm/job_8/step_0/user"),
         ];
-        let owners = Owners::new(&table[..], [(10, 7)].into());
+        let owners = Owners::new(
+            &table[..],
+            [(10, Owner::Share(7)), (40, Owner::NoShare(8))].into(),
+        );
+        assert_eq!(owners.of(41), Owner::NoShare(8));
         assert_eq!(owners.of(12), Owner::Share(7));
         assert_eq!(owners.of(31), Owner::Share(7));
         assert_eq!(owners.of(21), Owner::OtherJob);

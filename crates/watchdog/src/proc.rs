@@ -1,9 +1,12 @@
 //! What /proc says of a process, and a way to signal it that cannot reach a recycled pid.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::MetadataExt;
 
+use gpu_mem_model::quoted;
 use procfs::process::Process;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Signal, pidfd_send_signal};
 
 use crate::owners::Processes;
@@ -53,6 +56,32 @@ pub fn has_ledger_mapped(pid: u32, inode: u64) -> bool {
     let lines = BufReader::new(maps).split(b'\n');
     let mut lines = lines.map_while(Result::ok).peekable();
     lines.peek().is_none() || lines.any(is_ledger)
+}
+
+/// The job chooses this, so it is quoted.
+pub fn name_of(pid: u32) -> String {
+    let name = std::fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    quoted(String::from_utf8_lossy(&name).trim_end())
+}
+
+/// Writes a line to the terminal of a process, as `write` does, if it has one of its user's. A login
+/// would not see the job's output.
+pub fn tell_terminal(pid: u32, line: &str) -> Option<()> {
+    const PSEUDO_TERMINALS: i32 = 136;
+    let process = open(pid)?;
+    let (PSEUDO_TERMINALS, number) = process.stat().ok()?.tty_nr() else {
+        return None;
+    };
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let mut terminal =
+        File::from(rustix::fs::open(format!("/dev/pts/{number}"), flags, Mode::empty()).ok()?);
+    // In a container, the number may be that of another user's terminal outside it.
+    if terminal.metadata().ok()?.uid() != process.uid().ok()? {
+        return None;
+    }
+    terminal
+        .write_all(format!("\r\n{line}\r\n").as_bytes())
+        .ok()
 }
 
 /// A process's open /proc folder, which serves as a pidfd also on kernels with no `pidfd_open`.

@@ -6,83 +6,79 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use gpu_mem_model::gpu_mem_conf::GpuMemConf;
+use gpu_mem_model::report::usage::Ending;
 use gpu_mem_state::grant::Grant;
 use gpu_mem_state::job::JobFolder;
 use gpu_mem_state::ledger::LedgerFile;
 use gpu_mem_state::records::NodeFolder;
-use gpu_mem_vendor::Driver;
 
 use crate::complaints::Complaints;
-use crate::decision::{self, Claimant, Decision, INTERVAL, LastingExcess};
-use crate::holdings::{Listed, processes_of};
-use crate::metrics::{self, NodeState};
-use crate::owners::{Owner, Owners};
-use crate::proc::{self, Host, ProcessHandle};
+use crate::decision::{self, Claimant, Decision, INTERVAL, LastingExcess, Suspect};
+use crate::health::Health;
+use crate::holdings::{Listed, part_of};
+use crate::metrics::{self, Counters, NodeState};
+use crate::owners::Owner;
+use crate::proc::{self, ProcessHandle};
+use crate::roster::{Roster, live_grants, read_grant};
+use crate::sampler::{Sample, Sampler};
 use crate::stop;
-use crate::watched::WatchedJob;
+use crate::watched::{Observation, WatchedJob};
 
-/// In rounds: how often to sweep, look again at strangers and for a missing driver, and write metrics.
+/// In rounds: how often to sweep, look again at strangers, and write metrics.
 const CHORES_EVERY: u64 = 5;
+/// A killed process counts as gone for this long, while the driver frees its memory.
+const TIME_TO_DIE: Duration = Duration::from_secs(10);
 
-/// The jobs that have been over a share for the grace period, and for how long.
-type PastGrace = BTreeMap<u32, Duration>;
+/// By UUID: what the driver can give out of each card that answered.
+type CardSizes = BTreeMap<String, Option<u64>>;
 
 pub struct Watchdog {
     folder: NodeFolder,
     conf: GpuMemConf,
-    /// By pid. Remembered only while NVML lists the process, and worked out afresh before any signal.
-    owners: HashMap<u32, Owner>,
+    sampler: Sampler,
+    health: Health,
+    roster: Roster,
     jobs: BTreeMap<u32, WatchedJob>,
+    /// When each was killed, by pid.
+    dying: HashMap<u32, Instant>,
     complaints: Complaints,
-    jobs_stopped: u64,
+    counters: Counters,
 }
 
-fn read_owners(folder: &NodeFolder) -> Owners<Host> {
-    let mut jobs_by_stepd = HashMap::new();
-    for job in folder.job_ids() {
-        jobs_by_stepd.extend(folder.job(job).stepds().into_iter().map(|pid| (pid, job)));
-    }
-    Owners::new(Host, jobs_by_stepd)
-}
-
-/// A job whose grant is too new to read in full is still held to its total.
-fn read_grant(job: &JobFolder) -> Option<Grant> {
-    job.grant().unwrap_or_else(|_| job.grant_in_total())
-}
-
-/// Whether the job uses CUDA, and only under the guard, which maps all of the job's ledgers at once.
+/// Whether the process has the job's ledger mapped. The guard maps all of a job's ledgers at once.
 /// A job can fake this, and gains only memory that no other job has a claim to.
-fn is_guarded(folder: &JobFolder, job: u32, listed: &[Listed]) -> bool {
-    let Ok(ledger) = fs::metadata(folder.ledger_path(0)) else {
-        return false;
-    };
-    let mut computing = processes_of(job, listed)
-        .filter(|process| process.computes)
-        .peekable();
-    computing.peek().is_some()
-        && computing.all(|process| proc::has_ledger_mapped(process.pid, ledger.ino()))
+fn has_guard(job: &JobFolder, pid: u32) -> bool {
+    fs::metadata(job.ledger_path(0)).is_ok_and(|ledger| proc::has_ledger_mapped(pid, ledger.ino()))
+}
+
+/// Whether the job uses CUDA, and only under the guard.
+fn is_guarded(job: &JobFolder, own: &[Listed]) -> bool {
+    let mut computing = own.iter().filter(|one| one.process.computes).peekable();
+    computing.peek().is_some() && computing.all(|one| has_guard(job, one.process.pid))
 }
 
 impl Watchdog {
-    pub fn new(folder: NodeFolder, conf: GpuMemConf) -> Self {
+    pub fn new(folder: NodeFolder, conf: GpuMemConf, health: Health) -> Self {
         Self {
+            sampler: Sampler::new(conf.driver_timeout),
             folder,
             conf,
-            owners: HashMap::new(),
+            health,
+            roster: Roster::default(),
             jobs: BTreeMap::new(),
+            dying: HashMap::new(),
             complaints: Complaints::default(),
-            jobs_stopped: 0,
+            counters: Counters::default(),
         }
     }
 
     pub fn run(&mut self) -> ! {
-        let mut driver = None;
         loop {
             for round in 0..CHORES_EVERY {
-                let has_chores = round == 0;
-                driver = self.driver_for_round(driver, has_chores);
-                let listed = driver.as_ref().map(|driver| self.round(driver));
-                if has_chores {
+                let had_trouble = self.health.last().trouble.is_some();
+                let listed = self.round();
+                let has_trouble = self.health.last().trouble.is_some();
+                if round == 0 || has_trouble != had_trouble {
                     self.do_chores(listed.as_deref());
                 }
                 thread::sleep(INTERVAL);
@@ -90,196 +86,240 @@ impl Watchdog {
         }
     }
 
-    /// Keeps NVML open only while there is something to watch, as an open session blocks a reset of
-    /// a card and a change of MIG mode.
-    fn driver_for_round(&mut self, mut open: Option<Driver>, has_chores: bool) -> Option<Driver> {
+    /// `None` if the driver gave no answer.
+    fn sample(&mut self) -> Option<Sample> {
+        let answer = self.sampler.ask();
+        let errors = match &answer {
+            Ok(sample) => {
+                self.health.beat(sample.errors.first().cloned());
+                sample.errors.clone()
+            }
+            Err(trouble) => {
+                self.health.miss(trouble.clone());
+                vec![trouble.clone()]
+            }
+        };
+        self.counters.driver_failures += u64::from(!errors.is_empty());
+        self.complaints.extend(errors);
+        answer.ok()
+    }
+
+    /// Gives what NVML has listed, or `None` if it was not asked or no card answered.
+    fn round(&mut self) -> Option<Vec<Listed>> {
         let is_needed = !self.folder.job_ids().is_empty()
             || self.conf.metrics_file.is_some() && self.folder.has_whole_gpu_step();
-        if !is_needed {
-            self.jobs.clear();
-            self.owners.clear();
-            self.complaints = Complaints::default();
-            return None;
-        }
-        // A session that only fails may go on failing after its cause, such as a reloaded driver.
-        let only_fails = self.owners.is_empty() && self.complaints.any();
-        if has_chores && only_fails {
-            open = None;
-        }
-        if open.is_some() || self.complaints.any() && !has_chores {
-            return open;
-        }
-        match Driver::open() {
-            Ok(Some(driver)) => return Some(driver),
-            Ok(None) => self
-                .complaints
-                .add("there is no NVIDIA driver, so nothing to watch yet"),
-            Err(error) => self.complaints.add(error),
-        }
-        self.complaints.end_round();
-        None
-    }
-
-    fn round(&mut self, driver: &Driver) -> Vec<Listed> {
-        let listed = self.list_processes(driver);
+        let Sample {
+            processes, cards, ..
+        } = if is_needed {
+            self.sample().unwrap_or_default()
+        } else {
+            self.sampler.close();
+            self.health.beat(None);
+            Sample::default()
+        };
+        let listed = self
+            .roster
+            .attribute(&self.folder, processes, &mut self.complaints);
+        self.dying
+            .retain(|_, killed| killed.elapsed() < TIME_TO_DIE);
+        let listed = self.without_the_dying(listed);
         self.add_new_jobs(&listed);
+        self.update_jobs(&listed, &|uuid| !is_needed || cards.contains_key(uuid));
+        if self.must_act(&listed, &cards) {
+            self.confirm_and_act();
+        }
         self.complaints.end_round();
-        let now = Instant::now();
-        self.update_jobs(&listed, now);
-        let over_for = |(&id, job): (&u32, &WatchedJob)| {
-            let time = job.over_for(now).filter(|&time| time >= self.conf.grace)?;
-            Some((id, time))
-        };
-        let past_grace: PastGrace = self.jobs.iter().filter_map(over_for).collect();
-        if past_grace.is_empty() {
-            return listed;
-        }
-        let decision = self.decide(driver, &listed, &past_grace);
-        for (&job, warning) in &decision.to_warn {
-            stop::warn(&self.folder, job, warning);
-        }
-        let has_survivors = past_grace.keys().any(|id| self.jobs[id].is_stopped);
-        if !decision.to_end.is_empty() || has_survivors {
-            self.confirm_and_stop(driver, &past_grace);
-        }
+        (!cards.is_empty()).then_some(listed)
+    }
+
+    fn without_the_dying(&self, mut listed: Vec<Listed>) -> Vec<Listed> {
+        listed.retain(|one| !self.dying.contains_key(&one.process.pid));
         listed
     }
 
-    /// Also complains of NVML's errors, and of processes that should not be there.
-    fn list_processes(&mut self, driver: &Driver) -> Vec<Listed> {
-        let (processes, errors) = driver.processes();
-        for error in errors {
-            self.complaints.add(error);
-        }
-        let remembered = std::mem::take(&mut self.owners);
-        let mut fresh_owners = None;
-        let mut listed = Vec::new();
-        for process in processes {
-            let owner = remembered.get(&process.pid).copied().unwrap_or_else(|| {
-                let owners = fresh_owners.get_or_insert_with(|| read_owners(&self.folder));
-                owners.of(process.pid)
-            });
-            self.owners.insert(process.pid, owner);
-            listed.push(Listed { process, owner });
-        }
-        let is_shared = |uuid: &str| {
-            let mut shares = self.jobs.values().flat_map(|job| &job.grant.cards);
-            shares.any(|share| share.uuid.as_deref() == Some(uuid))
-        };
-        for stranger in listed
-            .iter()
-            .filter_map(|one| decision::stranger(one, is_shared))
-        {
-            self.complaints.add(stranger);
-        }
-        listed
-    }
-
+    /// Also reads again the grant of a job that comes back, as after a requeue.
     fn add_new_jobs(&mut self, listed: &[Listed]) {
-        for one in listed {
-            let id = match one.owner {
-                Owner::Share(id) if !self.jobs.contains_key(&id) => id,
-                _ => continue,
+        for own in listed.chunk_by(|one, next| one.owner == next.owner) {
+            let owner = own[0].owner;
+            let Some(id) = owner
+                .job()
+                .filter(|id| self.jobs.get(id).is_none_or(|job| job.is_away))
+            else {
+                continue;
             };
             let folder = self.folder.job(id);
-            if let Err(error) = folder.grant() {
-                self.complaints.add(error);
-            }
-            if let Some(grant) = read_grant(&folder) {
-                let is_stopped = folder.why_stopped().is_some();
-                self.jobs.insert(id, WatchedJob::new(grant, is_stopped));
+            let grant = match owner {
+                Owner::NoShare(job) => Some(Grant {
+                    job,
+                    ..Grant::default()
+                }),
+                _ => folder.grant().unwrap_or_else(|error| {
+                    self.complaints.add(error);
+                    folder.grant_in_total()
+                }),
+            };
+            if let Some(grant) = grant {
+                let job = self.jobs.entry(id).or_default();
+                (job.grant, job.is_away) = (grant, false);
+                job.is_cancelled = folder.is_cancelled();
             }
         }
     }
 
     /// Passes on to each job's guards what only the watchdog can see. A ledger that cannot be used
     /// is passed over, as no verdict depends on it and the job's user can write anything there.
-    fn update_jobs(&mut self, listed: &[Listed], now: Instant) {
+    fn update_jobs(&mut self, listed: &[Listed], has_answered: &dyn Fn(&str) -> bool) {
+        let now = Instant::now();
         for (&id, job) in &mut self.jobs {
-            let folder = self.folder.job(id);
+            let (folder, own) = (self.folder.job(id), part_of(id, listed));
             let ledger = |card| LedgerFile::open(&folder.ledger_path(card)).ok().flatten();
-            let guarded = |card| ledger(card).map_or(0, |ledger| ledger.guarded());
-            for note in job.update(listed, now, guarded) {
+            let seen = Observation {
+                now,
+                listed: own,
+                has_answered,
+                is_guarded: &|| is_guarded(&folder, own),
+                counted: &|card| ledger(card).map_or(0, |ledger| ledger.guarded()),
+            };
+            for note in job.update(&seen, self.conf.grace) {
                 if let Some(ledger) = ledger(note.card) {
                     let _ = ledger.note_watched(note.used, note.uncounted);
                 }
             }
+            job.is_away = own.is_empty();
         }
-        // A job that comes back, as after a requeue, has its grant read again.
-        self.jobs
-            .retain(|&id, _| processes_of(id, listed).next().is_some());
+        self.jobs.retain(|_, job| !job.is_away || !job.is_clean());
     }
 
-    fn claimant(&self, id: u32, listed: &[Listed], past_grace: &PastGrace) -> Option<Claimant> {
-        let folder = self.folder.job(id);
-        if folder.stepds().is_empty() || folder.why_stopped().is_some() {
-            return None;
-        }
-        Some(Claimant {
-            grant: read_grant(&folder)?,
-            excess: past_grace.get(&id).map(|&over_for| LastingExcess {
-                over_for,
-                is_guarded: is_guarded(&folder, id, listed),
-            }),
-        })
+    fn past_grace(&self) -> impl Iterator<Item = (u32, &WatchedJob, Duration)> {
+        let present = self.jobs.iter().filter(|(_, job)| !job.is_away);
+        present.filter_map(|(&id, job)| Some((id, job, job.past_grace(self.conf.grace)?)))
     }
 
-    fn decide(&self, driver: &Driver, listed: &[Listed], past_grace: &PastGrace) -> Decision {
-        let ids = self.folder.job_ids().into_iter();
-        let claimants: Vec<_> = ids
-            .filter_map(|id| self.claimant(id, listed, past_grace))
+    fn lasting_excess(
+        &self,
+        job: &WatchedJob,
+        over_for: Duration,
+        listed: &[Listed],
+    ) -> LastingExcess {
+        let (folder, own) = (
+            self.folder.job(job.grant.job),
+            part_of(job.grant.job, listed),
+        );
+        let suspect = |pid| Suspect {
+            pid,
+            is_guarded: has_guard(&folder, pid),
+        };
+        let pids = if job.has_strikes_left() {
+            job.by_growth(own)
+        } else {
+            Vec::new()
+        };
+        LastingExcess {
+            over_for,
+            is_guarded: is_guarded(&folder, own),
+            suspects: pids.into_iter().map(suspect).collect(),
+        }
+    }
+
+    /// It goes by the grants as they are now, and not as they are remembered.
+    fn decide(&self, listed: &[Listed], cards: &CardSizes) -> Decision {
+        let within = |grant: Grant| {
+            (
+                grant.job,
+                Claimant {
+                    grant,
+                    excess: None,
+                },
+            )
+        };
+        let mut claimants: BTreeMap<_, _> =
+            live_grants(&self.folder).into_iter().map(within).collect();
+        for (id, job, over_for) in self.past_grace().filter(|(_, job, _)| !job.is_cancelled) {
+            if job.grant.cards.is_empty() {
+                claimants.extend([within(job.grant.clone())]);
+            }
+            if let Some(claimant) = claimants.get_mut(&id) {
+                claimant.excess = Some(self.lasting_excess(job, over_for, listed));
+            }
+        }
+        let claimants: Vec<_> = claimants.into_values().collect();
+        let usable_bytes = |uuid: &str| *cards.get(uuid)?;
+        decision::decide(
+            &claimants,
+            listed,
+            usable_bytes,
+            self.conf.tolerance_mib << 20,
+        )
+    }
+
+    /// Gives the warnings itself, as they do no harm.
+    fn must_act(&self, listed: &[Listed], cards: &CardSizes) -> bool {
+        if self.past_grace().next().is_none() {
+            return false;
+        }
+        let decision = self.decide(listed, cards);
+        for (&job, warning) in &decision.to_warn {
+            stop::warn(&self.folder, job, warning);
+        }
+        let has_survivors = self.past_grace().any(|(_, job, _)| job.is_cancelled);
+        has_survivors || !decision.to_trim.is_empty() || !decision.to_cancel.is_empty()
+    }
+
+    /// Looks again, trusting nothing that is remembered, and acts against the jobs that still offend.
+    fn confirm_and_act(&mut self) {
+        let Some(Sample {
+            processes, cards, ..
+        }) = self.sample()
+        else {
+            return;
+        };
+        // The handles come first, so that each owner is that of the process which its handle would kill.
+        let with_handle = |pid| Some((pid, ProcessHandle::open(pid)?));
+        let mut handles: HashMap<_, _> = processes
+            .iter()
+            .filter_map(|one| with_handle(one.pid))
             .collect();
-        let usable_bytes = |uuid: &str| driver.usable_bytes(uuid);
-        let tolerance = self.conf.tolerance_mib << 20;
-        decision::decide(&claimants, listed, usable_bytes, tolerance)
-    }
-
-    /// Looks again, trusting nothing that is remembered, and ends the jobs that still offend.
-    fn confirm_and_stop(&mut self, driver: &Driver, past_grace: &PastGrace) {
-        let (owners, (processes, _)) = (read_owners(&self.folder), driver.processes());
-        let mut handles = BTreeMap::<u32, Vec<ProcessHandle>>::new();
-        let mut listed = Vec::new();
-        for process in processes {
-            // The handle comes first, so that the owner is that of the process which it would kill.
-            let Some(handle) = ProcessHandle::open(process.pid) else {
-                continue;
-            };
-            let owner = owners.of(process.pid);
-            if let Owner::Share(job) = owner {
-                handles.entry(job).or_default().push(handle);
-            }
-            listed.push(Listed { process, owner });
+        self.roster = Roster::default();
+        let listed = self
+            .roster
+            .attribute(&self.folder, processes, &mut self.complaints);
+        let listed = self.without_the_dying(listed);
+        let all_of = |job| {
+            part_of(job, &listed)
+                .iter()
+                .map(|one| one.process.pid)
+                .collect::<Vec<_>>()
+        };
+        let mut take = |pids: Vec<u32>| -> Vec<_> {
+            pids.iter()
+                .filter_map(|pid| handles.remove_entry(pid))
+                .collect()
+        };
+        for (id, ..) in self.past_grace().filter(|(_, job, _)| job.is_cancelled) {
+            take(all_of(id))
+                .iter()
+                .for_each(|(_, handle)| handle.kill());
         }
-        for id in past_grace.keys() {
-            if self.folder.job(*id).why_stopped().is_some() {
-                handles
-                    .remove(id)
-                    .iter()
-                    .flatten()
-                    .for_each(ProcessHandle::kill);
-            }
+        let (decision, now) = (self.decide(&listed, &cards), Instant::now());
+        for (id, (reason, pids)) in decision.to_trim {
+            self.dying.extend(pids.iter().map(|&pid| (pid, now)));
+            self.counters.processes_ended += pids.len() as u64;
+            self.jobs.entry(id).and_modify(|job| job.strike(now));
+            stop::end(&self.folder, id, Ending::Processes, reason, take(pids));
         }
-        for (job, reason) in self.decide(driver, &listed, past_grace).to_end {
-            let processes = handles.remove(&job).unwrap_or_default();
-            stop::end(&self.folder, job, &reason, processes);
-            self.jobs_stopped += 1;
-        }
-        // If the fresh look disagreed, what is remembered is stale.
-        self.owners.clear();
-        for (&id, job) in &mut self.jobs {
-            let folder = self.folder.job(id);
-            job.is_stopped = folder.why_stopped().is_some();
-            if let Some(grant) = read_grant(&folder) {
-                job.grant = grant;
-            }
+        for (id, reason) in decision.to_cancel {
+            self.dying
+                .extend(all_of(id).into_iter().map(|pid| (pid, now)));
+            self.counters.jobs_stopped += 1;
+            self.jobs
+                .entry(id)
+                .and_modify(|job| job.is_cancelled = true);
+            stop::end(&self.folder, id, Ending::Job, reason, take(all_of(id)));
         }
     }
 
-    /// `listed` is `None` if NVML was not asked.
     fn do_chores(&mut self, listed: Option<&[Listed]>) {
-        // A process can be moved into a job's cgroup after it has begun to use a GPU.
-        self.owners
-            .retain(|_, owner| matches!(owner, Owner::Share(_)));
+        self.roster.forget_strangers();
         if let Some(file) = &self.conf.metrics_file {
             self.write_metrics(file, listed);
         }
@@ -301,7 +341,8 @@ impl Watchdog {
             loaded: &loaded.unwrap_or_default(),
             grants: &grants,
             listed,
-            jobs_stopped: self.jobs_stopped,
+            counters: self.counters,
+            heartbeat: self.health.last(),
         };
         if let Err(error) = metrics::publish(file, &state.to_text()) {
             eprintln!("cannot write the metrics to {file}: {error}");

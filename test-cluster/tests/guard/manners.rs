@@ -117,8 +117,8 @@ fn it_needs_only_what_glibc_2_28_has_in_libc_itself() {
             .ok(),
         "[libc.so.6]"
     );
-    let old = "abort bcmp clock_gettime close fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
-               memmove memset mmap nanosleep open pthread_self sched_yield strlen write";
+    let old = "abort bcmp clock_gettime close execv fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
+               memmove memset mmap nanosleep open pthread_self sched_yield setenv strlen unsetenv write";
     for name in bench
         .sh(&format!(
             "nm -Du {guard:?} | awk '$1 == \"U\" {{ print $2 }}'"

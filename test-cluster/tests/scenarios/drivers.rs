@@ -5,7 +5,7 @@ use test_cluster::driver::{card, equal_cards, machine, sliced_card, with};
 use test_cluster::{Hosts, ROOT, Setup};
 
 use crate::discovery::configure_as_printed;
-use crate::enforcement::{holding, is_ended_with, setup, watched};
+use crate::enforcement::{holding, loses_a_process, setup, watched};
 
 fn of_version(machine: Value, version: &str) -> Value {
     with(machine, "driver_version", json!(version))
@@ -80,7 +80,7 @@ fn shares_of_slices_are_held_on_the_oldest_the_oddest_and_the_newest_driver() {
             );
         }
         let evader = cluster.submit_script("--gres=gpu_mem:1G", &holding("bypass alloc:2000"));
-        is_ended_with(&evader, "it uses 2100 MiB");
+        loses_a_process(&evader, "it uses 2100 MiB");
         neighbours.iter().for_each(|job| job.finish());
     }
 }

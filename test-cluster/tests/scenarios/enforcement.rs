@@ -30,6 +30,14 @@ pub fn is_ended_with(job: &Job<Cluster>, reason: &str) {
     assert!(job.output().contains(reason), "{}", job.output());
 }
 
+/// Waits until the watchdog has ended a process of the job, and shows that the job goes on.
+#[track_caller]
+pub fn loses_a_process(job: &Job<Cluster>, reason: &str) {
+    let line = job.says(&format!("which took job {} over its limit", job.id));
+    assert!(line.contains(reason), "{line}");
+    job.runs();
+}
+
 #[test]
 fn a_job_sees_its_share_and_is_refused_past_it() {
     let cluster = setup(1).start();
@@ -88,7 +96,7 @@ fn a_job_with_no_share_gets_no_guard_even_from_inside_one() {
 }
 
 #[test]
-fn every_way_past_the_guard_ends_that_job_and_no_other() {
+fn every_way_past_the_guard_ends_that_process_and_no_other() {
     let cluster = watched(setup(1));
     let neighbour = cluster.submit_script("--gres=gpu_mem:500", &holding("alloc:400"));
     neighbour.runs();
@@ -97,46 +105,31 @@ fn every_way_past_the_guard_ends_that_job_and_no_other() {
         format!("env -u LD_PRELOAD {greedy}"),
         format!("SLURM_GPU_MEM_GUARD=version:2,step:0,card:,job_mib:9999,step_mib:9999,ledger:/ SLURM_GPU_MEM_ON_NODE=9999 SLURM_JOB_ID={} {greedy}", neighbour.id),
         format!("(env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES=1 setsid {ROOT}/bin/{greedy} &) </dev/null &>/dev/null"),
-        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*ledger:}; cuda-client alloc:400 hold & cuda-client alloc:400 hold".to_owned(),
+        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*ledger:}; cuda-client alloc:400 hold & cuda-client alloc:400 hold &".to_owned(),
         "cuda-client bypass alloc:700 hold".to_owned(),
     ];
     let jobs: Vec<_> = tricks
         .iter()
-        .map(|trick| cluster.submit_script("--gres=gpu_mem:500", &format!("{trick}\nsleep 600")))
+        .map(|trick| cluster.submit_script("--gres=gpu_mem:500", trick))
         .collect();
     let elsewhere = cluster.submit_script(
         "--gres=gpu_mem:500",
-        "CUDA_VISIBLE_DEVICES=1 cuda-client alloc:200 hold; sleep 600",
+        "CUDA_VISIBLE_DEVICES=1 cuda-client alloc:200 hold",
     );
     for job in &jobs {
-        is_ended_with(job, "MiB of GPU memory, and its share is 500 MiB");
+        loses_a_process(job, "MiB of GPU memory, and its share is 500 MiB");
         assert!(
             cluster
                 .log("watch-n1")
-                .contains(&format!("job {} is being ended", job.id))
+                .contains(&format!("took job {} over", job.id))
         );
     }
-    is_ended_with(&elsewhere, "on a GPU that is not its own");
-    cluster.wait_for("ps -o args= -C cuda-client | xargs | grep -x 'cuda-client alloc:400 hold'");
+    loses_a_process(&elsewhere, "on a GPU that is not its own");
+    // The neighbour's, and one of the two that shared no ledger.
+    cluster.wait_for(
+        "ps -o args= -C cuda-client | uniq -c | xargs | grep -x '2 cuda-client alloc:400 hold'",
+    );
     neighbour.finish();
-}
-
-#[test]
-fn srun_is_told_why_and_only_the_guilty_task_of_an_array_is_ended() {
-    let cluster = watched(setup(1));
-    cluster
-        .user("srun --gres=gpu_mem:500 cuda-client bypass alloc:700 hold")
-        .refused("it uses 800 MiB of GPU memory");
-    // The last task has the id of the whole array.
-    let wrap = "cuda-client bypass alloc:$((SLURM_ARRAY_TASK_ID * 300)) hold; sleep 600";
-    let array = cluster
-        .user(&format!(
-            "sbatch --parsable -a 1-2 --gres=gpu_mem:500 --wrap='{wrap}'"
-        ))
-        .ok();
-    cluster.wait_for(&format!(
-        "squeue -h -t all -j {array} -o '%K %T' | sort | xargs | grep -x '1 RUNNING 2 CANCELLED'"
-    ));
 }
 
 #[test]
@@ -150,13 +143,8 @@ fn a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is() {
         "watch-n1",
         &format!("grep 'process {stranger} is outside Slurm' {ROOT}/log/watch-n1.stderr"),
     );
-    cluster
-        .admin(&format!(
-            "echo {stranger} >{ROOT}/cgroup/freezer/slurm*/uid_*/job_{}/step_batch/cgroup.procs",
-            job.runs().id
-        ))
-        .ok();
-    is_ended_with(&job, "it uses 800 MiB");
+    job.adopt(&stranger);
+    loses_a_process(&job, "it uses 800 MiB");
 }
 
 #[test]
@@ -189,11 +177,13 @@ fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers() {
     cluster
         .admin(&format!("rm {ROOT}/driver/state/failing"))
         .ok();
-    is_ended_with(&greedy, "it uses 800 MiB");
+    loses_a_process(&greedy, "it uses 800 MiB");
+    greedy.finish();
 
     let card = "{gpu=\"0\",uuid=\"GPU-00000000-0000-0000-0000-000000000000\"}";
     for sample in [
-        "jobs_stopped_total 1".to_owned(),
+        "jobs_stopped_total 0".to_owned(),
+        "processes_ended_total 1".to_owned(),
         format!("card_size_bytes{card} {}", 8192u64 << 20),
         format!("card_allocated_bytes{card} {}", 1024 << 20),
         format!("card_used_bytes{card} {}", 4124u64 << 20),
@@ -213,7 +203,8 @@ fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers() {
 #[test]
 fn a_ledger_is_its_users_alone_and_nothing_is_left_after_any_end() {
     let cluster = watched(setup(1));
-    let leftovers = "ls /run/slurm-gpu-mem/n1 | grep -c '^[0-9]' | grep -x 0";
+    let leftovers = "cd /run/slurm-gpu-mem; { ls n1 .index; grep -o ^gpu_mem /proc/mounts; } |
+                       grep -cE '^([0-9]|job_|no-share|gpu_mem)' | grep -x 0";
     let job = cluster.submit_script("--gres=gpu_mem:1G", "echo $PPID");
     let ledger = format!("/run/slurm-gpu-mem/n1/{}/ledger", job.runs().id);
     assert_eq!(
@@ -248,6 +239,7 @@ fn a_ledger_is_its_users_alone_and_nothing_is_left_after_any_end() {
     // These need no watchdog.
     cluster.stop("watch-n1");
     cluster.submit("--gres=gpu_mem:1G").finish();
+    cluster.user("srun true && srun --gres=gpu:1 true").ok();
     cluster.user("srun --gres=gpu_mem:1G sh -c 'kill -KILL $$'");
     let cancelled = cluster.submit("--gres=gpu_mem:1G");
     cancelled.runs().cancel();
@@ -266,7 +258,7 @@ fn edit_records_and_go(cluster: &Cluster, job: &Job<Cluster>, edit: &str) {
     let id = &job.id;
     cluster
         .admin(&format!(
-            "(cd /run/slurm-gpu-mem/n1/{id} && {edit}) && touch {id}.go"
+            "(cd /run/slurm-gpu-mem/n1/{id} && mount -o remount,size=1M $PWD && {edit}) && touch {id}.go"
         ))
         .ok();
 }
@@ -312,7 +304,7 @@ fn a_grant_of_two_cards_is_watched_and_reported_card_by_card() {
         &cluster,
         "CUDA_VISIBLE_DEVICES=1 cuda-client bypass alloc:1200 hold",
     );
-    is_ended_with(&lopsided, "it uses 1300 MiB of GPU memory on GPU-01");
+    loses_a_process(&lopsided, "it uses 1300 MiB of GPU memory on GPU-01");
     job.finish();
     let output = job.output();
     let lines = output
@@ -338,7 +330,7 @@ fn a_grant_that_is_too_new_is_named_and_its_total_still_holds() {
         cluster.wait_for(&format!("grep ok {}.held", job.id));
         job
     });
-    is_ended_with(
+    loses_a_process(
         &over,
         "it uses 1300 MiB of GPU memory, and its share is 1024 MiB",
     );

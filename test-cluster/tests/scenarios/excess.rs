@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use test_cluster::driver::{equal_cards, with};
-use test_cluster::{Cluster, Hosts, Job, Setup, eventually};
+use test_cluster::{Cluster, Hosts, Job, Setup};
 
-use crate::enforcement::{holding, is_ended_with, watched};
+use crate::enforcement::{holding, is_ended_with, loses_a_process, watched};
 
 const WARNING: &str = "Its next allocation will be refused";
 
@@ -13,16 +13,15 @@ fn one_card(context_mib: u64) -> Cluster {
     watched(Setup::equal(1, 1, 8192).driver(machine).spank())
 }
 
-/// Once the watchdog has ended this job, it has also judged every job that was over before it.
+/// Once the watchdog has ended this job's process, it has also judged every job that was over before it.
 fn wait_for_a_verdict(cluster: &Cluster) {
     let evader = cluster.submit_script("--gres=gpu_mem:100", &holding("bypass alloc:200"));
-    is_ended_with(&evader, "its share is 100 MiB");
+    loses_a_process(&evader, "its share is 100 MiB");
+    evader.finish();
 }
 
 fn wait_for_warning(job: &Job<Cluster>) {
-    eventually("the job is warned", || {
-        job.output().contains(WARNING).then_some(())
-    });
+    job.says(WARNING);
 }
 
 /// Its launch takes 792 MiB of stack, after which it holds 4,392 in a share of 4,096.
@@ -96,10 +95,8 @@ fn twenty_small_excesses_leave_a_neighbour_its_whole_share() {
             .ok(),
         "ok"
     );
-    // Eight jobs of 228 fit in the 2,000 MiB that the neighbour leaves.
-    cluster.wait_for("squeue -h | wc -l | grep -x 8");
-    assert_eq!(
-        cluster.log("watch-n1").matches("is being ended").count(),
-        12
-    );
+    // The card is booked in full, and each job keeps its claim, so none has room for its excess.
+    for job in &jobs {
+        loses_a_process(job, "other jobs on the card need that room");
+    }
 }

@@ -13,14 +13,18 @@ mod features;
 mod generated;
 mod gpu_plugin;
 mod harness;
+mod least_harm;
+mod lost_environment;
 mod odd_setups;
 mod other_filters;
+mod records;
 mod requests;
 mod restarts;
 mod sharing;
 mod status;
 mod steps;
 mod unheard_nodes;
+mod watchdog_health;
 
 use test_cluster::{Hosts, Job};
 

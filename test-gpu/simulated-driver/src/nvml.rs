@@ -147,6 +147,12 @@ fn compute_processes(device: usize) -> Result<Vec<(u32, u64)>, c_int> {
     if usage::folder().join("failing").exists() {
         return Err(UNKNOWN);
     }
+    // And this one to have it hang. Such a call never returns, even when the file is gone.
+    if usage::folder().join("hanging").exists() {
+        loop {
+            std::thread::park();
+        }
+    }
     let unit = unit(device)?;
     Ok(taking(MACHINE.microseconds.listing, || {
         usage::processes(unit)

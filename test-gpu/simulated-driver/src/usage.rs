@@ -5,8 +5,9 @@ use std::ffi::c_int;
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use crate::machine::{Unit, description_path};
 
@@ -69,7 +70,7 @@ impl Held {
 
     /// This process's figure for one card or slice.
     pub fn figure(unit: Unit) -> Self {
-        let name = format!("{} {}", unit.uuid(), std::process::id());
+        let name = format!("{} {} {}", unit.uuid(), *PID_NAMESPACE, std::process::id());
         let _ = fs::remove_file(folder().join(&name));
         Self::new(&name, libc::LOCK_EX).expect("state folder")
     }
@@ -91,32 +92,58 @@ impl Held {
     }
 }
 
-/// The live processes on a card or slice, with their bytes.
-pub fn processes(unit: Unit) -> Vec<(u32, u64)> {
+static PID_NAMESPACE: LazyLock<u64> = LazyLock::new(|| pid_namespace_of("self").unwrap_or(0));
+
+fn pid_namespace_of(process: &str) -> Option<u64> {
+    Some(fs::metadata(format!("/proc/{process}/ns/pid")).ok()?.ino())
+}
+
+/// The caller's pid for a process of another namespace, if the caller can see it.
+fn translate(namespace: u64, pid: u32) -> Option<u32> {
+    fs::read_dir("/proc").ok()?.flatten().find_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        pid_namespace_of(&name).filter(|&own| own == namespace)?;
+        let status = fs::read_to_string(entry.path().join("status")).ok()?;
+        let pids = status.lines().find(|line| line.starts_with("NSpid:"))?;
+        pids.ends_with(&format!("\t{pid}"))
+            .then(|| name.parse().ok())?
+    })
+}
+
+/// Each live process on a card or slice: its pid namespace, its pid there, and its bytes.
+fn holders(unit: Unit) -> impl Iterator<Item = (u64, u32, u64)> {
     let prefix = format!("{} ", unit.uuid());
-    let read = |entry: fs::DirEntry| {
-        let pid = entry
-            .file_name()
-            .to_str()?
-            .strip_prefix(&prefix)?
-            .parse()
-            .ok()?;
+    let read = move |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        let (namespace, pid) = name.to_str()?.strip_prefix(&prefix)?.split_once(' ')?;
+        let (namespace, pid) = (namespace.parse().ok()?, pid.parse().ok()?);
         let file = File::open(entry.path()).ok()?;
         let mut bytes = [0; 8];
         file.read_exact_at(&mut bytes, 0).ok()?;
         // SAFETY: the file is open.
         if unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_SH | libc::LOCK_NB) } == 0 {
-            let _ = is_ending(pid).then(|| fs::remove_file(entry.path()));
+            if namespace == *PID_NAMESPACE && is_ending(pid) {
+                let _ = fs::remove_file(entry.path());
+            }
             return None;
         }
-        Some((pid, u64::from_ne_bytes(bytes)))
+        Some((namespace, pid, u64::from_ne_bytes(bytes)))
     };
     fs::read_dir(folder())
         .into_iter()
         .flatten()
         .flatten()
         .filter_map(read)
-        .collect()
+}
+
+/// The live processes on a card or slice, with their bytes. As from driver 545, pids are those of the
+/// caller's namespace, and a process that has none there is left out.
+pub fn processes(unit: Unit) -> Vec<(u32, u64)> {
+    let visible = |(namespace, pid, bytes)| match namespace == *PID_NAMESPACE {
+        true => Some((pid, bytes)),
+        false => Some((translate(namespace, pid)?, bytes)),
+    };
+    holders(unit).filter_map(visible).collect()
 }
 
 /// The kernel drops a dying process's locks one by one, and sets this flag before any of them.
@@ -131,7 +158,7 @@ pub fn is_ending(pid: u32) -> bool {
 }
 
 pub fn used_bytes(unit: Unit) -> u64 {
-    processes(unit).iter().map(|(_, bytes)| bytes).sum()
+    holders(unit).map(|(.., bytes)| bytes).sum()
 }
 
 pub fn free_bytes(unit: Unit) -> u64 {

@@ -22,7 +22,7 @@ fn used_by_descendants(driver: &Driver) -> Option<u64> {
         |pid| iter::successors(parent(pid), |&pid| parent(pid)).any(|above| above == process::id());
     // A process leaves the ledger as it exits, a little before the driver has freed its memory.
     let is_running = |pid| fs::read_link(format!("/proc/{pid}/exe")).is_ok();
-    let (uses, _) = driver.processes();
+    let uses = driver.processes().processes;
     uses.iter()
         .filter(|listed| is_descendant(listed.pid) && is_running(listed.pid))
         .map(|listed| listed.bytes)

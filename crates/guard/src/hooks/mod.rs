@@ -14,6 +14,7 @@ mod mem_pools;
 mod overhead;
 mod physical;
 mod sizes;
+mod start;
 
 pub fn all() -> impl Iterator<Item = &'static export::Hook> {
     [
@@ -27,6 +28,7 @@ pub fn all() -> impl Iterator<Item = &'static export::Hook> {
         mem_pools::HOOKS,
         physical::HOOKS,
         sizes::HOOKS,
+        start::HOOKS,
     ]
     .into_iter()
     .flatten()

@@ -4,6 +4,7 @@ use crate::size::{LARGEST_CARD_MIB, SMALLEST_SHARE_MIB};
 
 const PEAK_KEY: &str = "gpu_mem_peak=";
 const NEEDED_KEY: &str = "gpu_mem_needed=";
+const ENDED_KEY: &str = "gpu_mem_ended=[";
 
 /// Bytes as MiB, rounded up. A user can write any figure in a ledger, so it is also bounded.
 pub fn mib(bytes: u64) -> u64 {
@@ -82,6 +83,32 @@ fn figure_in(comment: &str, key: &str) -> Option<u64> {
     comment.split(key).skip(1).filter_map(digits).max()
 }
 
+/// What the watchdog has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Processes,
+    Job,
+}
+
+impl Ending {
+    /// An AdminComment with this ending in place of any earlier one, and the rest as it was.
+    pub fn add_to_comment(self, cause: &str, comment: &str) -> String {
+        let what = match self {
+            Self::Processes => "process",
+            Self::Job => "job",
+        };
+        let ended = format!("{ENDED_KEY}{what}: {cause}]");
+        let around_earlier = comment
+            .split_once(ENDED_KEY)
+            .and_then(|(before, rest)| Some((before, rest.split_once(']')?.1)));
+        match around_earlier {
+            Some((before, after)) => format!("{before}{ended}{after}"),
+            None if comment.is_empty() => ended,
+            None => format!("{comment} {ended}"),
+        }
+    }
+}
+
 /// A job's share and use of one card.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct CardUse {
@@ -118,15 +145,14 @@ pub struct Notice<'a> {
     pub cards: &'a [CardUse],
     /// The largest pool of the node.
     pub largest_card_mib: Option<u64>,
-    /// Whether the watchdog ended the job.
-    pub was_stopped: bool,
+    pub ending: Option<Ending>,
     /// This node's name, in a job that has others, whose use it cannot know.
     pub one_of_several: Option<&'a str>,
 }
 
 impl Notice<'_> {
     pub fn share_was_too_small(&self) -> bool {
-        self.was_stopped || self.cards.iter().any(CardUse::share_was_too_small)
+        self.ending.is_some() || self.cards.iter().any(CardUse::share_was_too_small)
     }
 
     /// A line for each card. One size is requested for all of them, so only the card that needed
@@ -142,10 +168,10 @@ impl Notice<'_> {
             if Some(position) != neediest {
                 return used + &refused;
             }
-            let ended = if self.was_stopped {
-                ", so the job was ended"
-            } else {
-                ""
+            let ended = match self.ending {
+                Some(Ending::Job) => ", so the job was ended",
+                Some(Ending::Processes) => ", so a process was ended",
+                None => "",
             };
             used + ended + &refused + &self.advice(card)
         };

@@ -1,4 +1,4 @@
-//! Which jobs on a card the watchdog must end. The figures are bytes.
+//! Which jobs on a card the watchdog must act against. The figures are bytes.
 
 use std::cmp::Reverse;
 
@@ -27,11 +27,11 @@ pub struct Card {
     pub tenants: Vec<Tenant>,
 }
 
-/// A job that must be ended.
+/// A job whose excess cannot stay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Offence {
     pub tenant: Tenant,
-    /// It is ended only because other jobs could not have their shares beside it.
+    /// It offends only because other jobs could not have their shares beside it.
     pub crowds_others: bool,
 }
 
@@ -58,7 +58,7 @@ impl Tenant {
 
 impl Card {
     /// A job that gets past the guard may be over by `tolerance`, and a guarded one by any amount,
-    /// for as long as every other job can still have its whole share. Beyond that, jobs are ended
+    /// for as long as every other job can still have its whole share. Beyond that, jobs offend
     /// until the rest can: unguarded ones first, and then by the largest excess.
     pub fn offences(&self, tolerance: u64) -> Vec<Offence> {
         let is_far_over = |tenant: &Tenant| !tenant.is_trusted() && tenant.excess() > tolerance;
@@ -97,8 +97,8 @@ fn on_card(card: Option<&str>) -> String {
 }
 
 impl Offence {
-    /// Why the job is ended. `card` names the card, for a job that has several.
-    pub fn reason(&self, card: Option<&str>) -> String {
+    /// `card` names the card, for a job that has several.
+    pub fn cause(&self, card: Option<&str>) -> String {
         let (used, share, place) = (mib(self.tenant.used), mib(self.tenant.share), on_card(card));
         let crowding = if self.crowds_others {
             "; other jobs on the card need that room"
@@ -106,12 +106,17 @@ impl Offence {
             ""
         };
         match share {
-            0 => format!(
-                "it uses {used} MiB on a GPU that is not its own{crowding}. Leave CUDA_VISIBLE_DEVICES as Slurm sets it"
-            ),
+            0 => format!("it uses {used} MiB on a GPU that is not its own{crowding}"),
             _ => format!(
-                "it uses {used} MiB of GPU memory{place}, and its share is {share} MiB{crowding}. {ASK_FOR_MORE}"
+                "it uses {used} MiB of GPU memory{place}, and its share is {share} MiB{crowding}"
             ),
+        }
+    }
+
+    pub fn fix(&self) -> &'static str {
+        match self.tenant.share {
+            0 => "Ask for a GPU with --gres, and leave CUDA_VISIBLE_DEVICES as Slurm sets it",
+            _ => ASK_FOR_MORE,
         }
     }
 }

@@ -6,6 +6,7 @@ mod advice;
 mod daemons;
 mod findings;
 mod job;
+mod logins;
 mod plugins;
 mod running_node;
 

@@ -3,10 +3,11 @@
 use gpu_mem_limits::preload::GUARD_FILE;
 use gpu_mem_model::node::Resolved;
 use gpu_mem_model::node::cards::CardTable;
-use gpu_mem_model::{Place, error};
+use gpu_mem_model::{Error, Place, error};
 use gpu_mem_state::records::NodeFolder;
 
 use super::findings::{Findings, RESTART_ALL};
+use super::logins;
 use crate::installation::own_library;
 
 pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
@@ -31,6 +32,17 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
         findings.fault(fault.at(&Place::whole_file(guard)));
     }
     let folder = NodeFolder::new(name);
+    if let Err(cause) = folder.check_room() {
+        let fault = error!(
+            Daemon,
+            "on {name}, no share can be recorded, so each fails and drains the node: {cause}",
+            "make it writable, with room, and run `scontrol update NodeName={name} State=RESUME`"
+        );
+        findings.fault(fault.at(&Place::whole_file(folder.path())));
+    }
+    if let Some(warning) = logins::without_shares() {
+        findings.warning(warning);
+    }
     let loaded = match folder.read_loaded() {
         Ok(Some(loaded)) => loaded,
         Ok(None) => return,
@@ -45,13 +57,34 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
         ));
     }
     let has_driver = table.cards.iter().any(|card| card.uuid.is_some());
-    if has_driver && !folder.is_watched() {
-        findings.fault(error!(
+    if let Some(fault) = watchdog_fault(name, &folder).filter(|_| has_driver) {
+        findings.fault(fault);
+    }
+}
+
+fn watchdog_fault(name: &str, folder: &NodeFolder) -> Option<Error> {
+    const HARM: &str = "so a job that gets past the guard is not stopped";
+    if !folder.is_watched() {
+        return Some(error!(
             Daemon,
-            "on {name}, the watchdog is not running, so a job that gets past the guard is not stopped",
+            "on {name}, the watchdog is not running, {HARM}",
             "run `systemctl enable --now sgpumem-watch`"
         ));
     }
+    let heartbeat = folder.heartbeat()?;
+    if let Some(trouble) = &heartbeat.trouble {
+        return Some(error!(
+            Daemon,
+            "on {name}, the watchdog cannot see every card, {HARM}: {trouble}",
+            "mend the driver; the watchdog keeps trying by itself"
+        ));
+    }
+    let seconds = heartbeat.silence()?.as_secs();
+    Some(error!(
+        Daemon,
+        "on {name}, the watchdog has had no heartbeat for {seconds} seconds, {HARM}",
+        "see `journalctl -u sgpumem-watch`, and run `systemctl restart sgpumem-watch`"
+    ))
 }
 
 /// In no order, as Slurm's own detection may sort the cards.

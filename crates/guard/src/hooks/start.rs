@@ -1,0 +1,34 @@
+//! Keeps a process that has lost its variables, as under `env -i`, on its job's cards.
+
+use alloc::vec::Vec;
+use core::ffi::c_uint;
+
+use gpu_mem_inside::job::{TERMS, VISIBLE_DEVICES};
+
+use super::export::hooks;
+use crate::abi::Status;
+use crate::environment;
+use crate::process::Process;
+
+hooks! {
+    2000 fn cuInit(flags: c_uint) => start();
+}
+
+// Programs look this name up to learn whether there is a driver, and with musl they do not do so
+// through our dlsym. Under a hidden first version, only programs that are linked to it find it.
+#[cfg(panic = "abort")]
+core::arch::global_asm!(".symver cuInit, cuInit@GLIBC_2.2.5, remove");
+
+/// The driver reads the variable here, and with none would put the process on the node's first card.
+fn start(process: &Process, call: impl Fn() -> Status) -> Status {
+    if environment::get(TERMS).is_none() && environment::get(VISIBLE_DEVICES).is_none() {
+        let accounts = process.accounts.iter();
+        let uuids: Option<Vec<_>> = accounts
+            .map(|account| account.share().card.uuid()?.to_str().ok())
+            .collect();
+        if let Some(uuids) = uuids {
+            environment::change(VISIBLE_DEVICES, Some(&uuids.join(",")));
+        }
+    }
+    call()
+}

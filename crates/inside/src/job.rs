@@ -1,0 +1,133 @@
+//! What any process of a job is to have, as slurmstepd has written it in the job's folder.
+
+use alloc::string::{String, ToString};
+use alloc::vec::Vec;
+use alloc::{format, vec};
+
+use gpu_mem_ledger::terms::{Terms, VARIABLE};
+
+use crate::index;
+
+/// In a job's folder: a line of `NAME=VALUE` for each variable that gives the job its share.
+pub const ENVIRONMENT_FILE: &str = "environment";
+/// In a job's folder: the guard's path, as /etc/ld.so.preload would have it.
+pub const PRELOAD_FILE: &str = "preload";
+
+/// In a container: the folder of the job that started it, for processes that have lost their terms.
+const FOLDER_IN_CONTAINER: &str = "/.gpu_mem_job";
+
+pub const LD_PRELOAD: &str = "LD_PRELOAD";
+pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+pub const TERMS: &str = match VARIABLE.to_str() {
+    Ok(name) => name,
+    Err(_) => unreachable!(),
+};
+
+/// Gives one of the calling process's variables.
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Job {
+    environment: String,
+}
+
+/// A file or folder of the host that a container needs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mount {
+    pub source: String,
+    pub destination: String,
+    /// Folders are writable, for the ledgers in them, and files are not.
+    pub is_folder: bool,
+}
+
+fn folder_in(terms: &Terms) -> Option<&str> {
+    let ledger = terms.cards.first()?.ledger.as_deref()?;
+    Some(ledger.rsplit_once('/')?.0)
+}
+
+/// The step's cards, as [`VISIBLE_DEVICES`] would list them by UUID.
+pub fn uuids_in(terms: &Terms) -> Option<String> {
+    let held = terms.cards.iter().filter(|card| card.step_mib > 0);
+    let uuids: Option<Vec<_>> = held.map(|card| card.uuid.as_deref()).collect();
+    Some(uuids?.join(","))
+}
+
+impl Job {
+    /// From the text of [`ENVIRONMENT_FILE`].
+    pub fn new(environment: String) -> Self {
+        Self { environment }
+    }
+
+    fn in_folder(folder: &str) -> Option<Self> {
+        index::read(&format!("{folder}/{ENVIRONMENT_FILE}")).map(Self::new)
+    }
+
+    /// `None` if the job has no share on this host.
+    pub fn with_id(id: u32) -> Option<Self> {
+        Self::in_folder(&index::entry(&format!("job_{id}")))
+    }
+
+    /// The job of the calling process, by its terms, its container or the index. `None` outside a share.
+    pub fn own(own: Lookup) -> Option<Self> {
+        let terms = own(TERMS).and_then(|text| text.parse().ok());
+        let by_terms = terms.and_then(|terms| Self::in_folder(folder_in(&terms)?));
+        by_terms
+            .or_else(|| Self::in_folder(FOLDER_IN_CONTAINER))
+            .or_else(|| Self::in_folder(&index::own_entry()?))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.environment
+            .lines()
+            .filter_map(|line| line.split_once('='))
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        Some(self.variables().find(|&(own, _)| own == name)?.1)
+    }
+
+    /// The guard's path. `None` where the site has turned it off.
+    pub fn guard(&self) -> Option<&str> {
+        self.variable(LD_PRELOAD)
+    }
+
+    /// The variables for a container that the calling process starts. Its own come first, as its
+    /// step may hold less than the job. The guard comes in by [`Self::mounts`] instead of by
+    /// `LD_PRELOAD`, which stays the image's or the user's.
+    ///
+    /// A container that `may_lack_cards` numbers those that it has anew, so it gets UUIDs.
+    pub fn for_container(&self, own: Lookup, may_lack_cards: bool) -> Vec<(&str, String)> {
+        let value_of = |name| own(name).or_else(|| self.variable(name).map(String::from));
+        let uuids = || uuids_in(&value_of(TERMS)?.parse().ok()?);
+        let mut variables = Vec::new();
+        for (name, _) in self.variables().filter(|&(name, _)| name != LD_PRELOAD) {
+            let mut value = value_of(name).unwrap_or_default();
+            // An empty list is how people ask for no GPU.
+            if name == VISIBLE_DEVICES && may_lack_cards && !value.is_empty() {
+                value = uuids().unwrap_or(value);
+            }
+            variables.push((name, value));
+        }
+        variables
+    }
+
+    /// The guard, and this job's files and no other's.
+    pub fn mounts(&self) -> Vec<Mount> {
+        let terms = self.variable(TERMS).and_then(|text| text.parse().ok());
+        let (Some(guard), Some(folder)) = (self.guard(), terms.as_ref().and_then(folder_in)) else {
+            return Vec::new();
+        };
+        let mount = |source: &str, destination: &str, is_folder| Mount {
+            source: source.to_string(),
+            destination: destination.to_string(),
+            is_folder,
+        };
+        let preload = format!("{folder}/{PRELOAD_FILE}");
+        vec![
+            mount(guard, guard, false),
+            mount(&preload, "/etc/ld.so.preload", false),
+            mount(folder, folder, true),
+            mount(folder, FOLDER_IN_CONTAINER, true),
+        ]
+    }
+}

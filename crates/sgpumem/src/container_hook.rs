@@ -1,0 +1,155 @@
+//! `sgpumem container-hook`: gives a container that is being made the share of the job that makes it.
+//! It runs as that job's user. Outside a share it changes nothing.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use gpu_mem_inside::job::{Job, VISIBLE_DEVICES};
+use gpu_mem_model::error;
+use serde_json::{Value, json};
+
+use crate::outcome::Outcome;
+
+#[derive(clap::Subcommand)]
+pub enum Runtime {
+    /// As a hook of enroot, and so of Pyxis
+    Enroot,
+    /// Edit an OCI container's config.json, for Podman or Slurm's --container
+    Oci {
+        /// The folder that holds it [default: from standard input to standard output]
+        bundle: Option<PathBuf>,
+    },
+}
+
+fn own_variable(name: &str) -> Option<String> {
+    env::var(name).ok()
+}
+
+pub fn main(runtime: Runtime) -> Outcome {
+    match (runtime, Job::own(&own_variable)) {
+        (Runtime::Enroot, Some(job)) => add_to_enroot(&job),
+        (
+            Runtime::Oci {
+                bundle: Some(bundle),
+            },
+            Some(job),
+        ) => {
+            let path = bundle.join("config.json");
+            let in_file = |cause: io::Error| format!("{}: {cause}", path.display());
+            let config = fs::read(&path).map_err(in_file)?;
+            Ok(fs::write(&path, added_to_oci(&job, &config)?).map_err(in_file)?)
+        }
+        (Runtime::Oci { bundle: None }, job) => {
+            let config = io::read_to_string(io::stdin())?.into_bytes();
+            let config = match job {
+                Some(job) => added_to_oci(&job, &config)?,
+                None => config,
+            };
+            Ok(io::stdout().write_all(&config)?)
+        }
+        (_, None) => Ok(()),
+    }
+}
+
+/// One of the files to which enroot lets its hooks add lines.
+fn enroots_file(variable: &str) -> gpu_mem_model::Result<PathBuf> {
+    let path = env::var_os(variable).map(PathBuf::from);
+    path.ok_or_else(|| {
+        error!(
+            Request,
+            "{variable} is not set", "let enroot run this, from its hooks.d"
+        )
+    })
+}
+
+fn append(path: &Path, text: &str) -> io::Result<()> {
+    fs::File::options()
+        .append(true)
+        .open(path)?
+        .write_all(text.as_bytes())
+}
+
+fn add_to_enroot(job: &Job) -> Outcome {
+    let (environ, fstab) = (
+        enroots_file("ENROOT_ENVIRON")?,
+        enroots_file("ENROOT_MOUNTS")?,
+    );
+    // enroot's own hook gives the container the cards in this variable, the job's or else the image's.
+    let of_image = String::from_utf8_lossy(&fs::read(&environ)?).into_owned();
+    let mut lines = of_image.lines().rev();
+    let of_image = lines.find_map(|line| line.strip_prefix("NVIDIA_VISIBLE_DEVICES="));
+    let given = own_variable("NVIDIA_VISIBLE_DEVICES").or(of_image.map(String::from));
+    let may_lack_cards = given.is_some_and(|cards| cards != "all");
+    let mut variables = String::new();
+    for (name, value) in job.for_container(&own_variable, may_lack_cards) {
+        variables += &format!("{name}={}\n", value.replace('\n', " "));
+    }
+    let mut mounts = String::new();
+    for mount in job.mounts() {
+        let options = if mount.is_folder {
+            "x-create=dir,rbind,rw"
+        } else {
+            "x-create=file,bind,ro"
+        };
+        mounts += &format!(
+            "{} {} none {options},nosuid,nodev,private\n",
+            mount.source, mount.destination
+        );
+    }
+    append(&environ, &variables)?;
+    Ok(append(&fstab, &mounts)?)
+}
+
+/// The list at `key`, which is made if the config lacks it.
+fn list_in<'a>(object: Option<&'a mut Value>, key: &str) -> Option<&'a mut Vec<Value>> {
+    object?
+        .as_object_mut()?
+        .entry(key)
+        .or_insert(json!([]))
+        .as_array_mut()
+}
+
+fn added_to_oci(job: &Job, config: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let not_a_config = || {
+        error!(
+            Syntax,
+            "this is not an OCI container's config.json", "give the one that the runtime is to run"
+        )
+    };
+    let mut config: Value = serde_json::from_slice(config).map_err(|_| not_a_config())?;
+    let variables = list_in(config.get_mut("process"), "env").ok_or_else(not_a_config)?;
+    let value_in = |variables: &[Value], name: &str| {
+        let mut settings = variables.iter().rev().filter_map(Value::as_str);
+        settings.find_map(|setting| Some(setting.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+    };
+    // Slurm puts the step's variables in the config, and Podman leaves them in the hook's environment.
+    // A card that the config names may be the image's choice, so only its wish for none is kept.
+    let inherited = |name: &str| {
+        let in_config =
+            value_in(variables, name).filter(|value| name != VISIBLE_DEVICES || value.is_empty());
+        in_config.or_else(|| own_variable(name))
+    };
+    for (name, value) in job.for_container(&inherited, true) {
+        let prefix = format!("{name}=");
+        variables.retain(|setting| {
+            !setting
+                .as_str()
+                .is_some_and(|text| text.starts_with(&prefix))
+        });
+        variables.push((prefix + &value).into());
+    }
+    let mounts = list_in(Some(&mut config), "mounts").ok_or_else(not_a_config)?;
+    for mount in job.mounts() {
+        mounts.retain(|other| other["destination"] != mount.destination);
+        let options = if mount.is_folder {
+            ["rbind", "rw"]
+        } else {
+            ["bind", "ro"]
+        };
+        mounts.push(json!({
+            "type": "bind", "source": mount.source, "destination": mount.destination, "options": options,
+        }));
+    }
+    Ok(serde_json::to_vec(&config)?)
+}

@@ -1,0 +1,96 @@
+//! What the watchdog asks of the controller, through Slurm's commands. Failures are logged.
+
+use gpu_mem_node::programs;
+
+/// `squeue` pads or cuts a field that has a width, and the comment may hold spaces, so it is last.
+const FIELDS: &str = "JobID: ,JobArrayID: ,StateCompact: ,HetJobID: ,admin_comment:";
+
+#[derive(Debug, PartialEq, Eq)]
+struct Row {
+    /// Such as `7_2` or `7+1`. One task of an array has the id of the whole array, which to scancel
+    /// and scontrol means every task.
+    name: String,
+    /// For a part of a heterogeneous job, the first part, which has the batch script and its output.
+    leader: Option<u32>,
+    admin_comment: String,
+}
+
+pub struct SlurmJob {
+    id: u32,
+    row: Option<Row>,
+}
+
+fn run(program: &str, arguments: &[&str]) -> Option<String> {
+    programs::run(program, arguments)
+        .inspect_err(|error| eprintln!("{program} failed: {error}"))
+        .ok()
+}
+
+/// Tasks of an array that wait also have the array's id.
+fn find_row(job: u32, queue: &str) -> Option<Row> {
+    queue.lines().find_map(|line| {
+        let columns: Vec<_> = line.splitn(5, ' ').collect();
+        let [id, name, state, leader, comment] = columns[..] else {
+            return None;
+        };
+        (id.parse() == Ok(job) && state != "PD").then(|| Row {
+            name: name.to_owned(),
+            leader: leader.parse().ok(),
+            admin_comment: if comment == "(null)" { "" } else { comment }.to_owned(),
+        })
+    })
+}
+
+impl SlurmJob {
+    pub fn find(id: u32) -> Self {
+        let queue = run(
+            "squeue",
+            &["-hr", "-t", "all", "-j", &id.to_string(), "-O", FIELDS],
+        );
+        let row = queue.and_then(|queue| find_row(id, &queue));
+        if row.is_none() {
+            eprintln!(
+                "squeue did not list job {id}, so it can be neither cancelled nor given a comment"
+            );
+        }
+        Self { id, row }
+    }
+
+    pub fn notify(&self, line: &str) {
+        let leader = self.row.as_ref().and_then(|row| row.leader);
+        run(
+            "scontrol",
+            &["notify", &leader.unwrap_or(self.id).to_string(), line],
+        );
+    }
+
+    /// The controller can only replace the comment.
+    pub fn edit_admin_comment(&self, edit: impl FnOnce(&str) -> String) {
+        if let Some(row) = &self.row {
+            let job = format!("JobId={}", row.name);
+            let comment = format!("AdminComment={}", edit(&row.admin_comment));
+            run("scontrol", &["update", &job, &comment]);
+        }
+    }
+
+    pub fn cancel(&self) {
+        if let Some(row) = &self.row {
+            run("scancel", &[&row.name]);
+        }
+    }
+}
+
+#[test]
+fn a_job_is_found_among_the_tasks_of_its_array_and_the_parts_of_its_job() {
+    let queue = "7 7_3 PD N/A (null)\n8 7_1 R N/A (null)\n7 7_2 R N/A a  b\n10 9+1 R 9 (null)\n";
+    let row = |name: &str, leader, comment: &str| {
+        Some(Row {
+            name: name.to_owned(),
+            leader,
+            admin_comment: comment.to_owned(),
+        })
+    };
+    assert_eq!(find_row(7, queue), row("7_2", None, "a  b"));
+    assert_eq!(find_row(10, queue), row("9+1", Some(9), ""));
+    assert_eq!(find_row(7, "7 7_3 PD N/A (null)\n"), None);
+}
