@@ -8,7 +8,8 @@ use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use crate::job::{Job, LD_PRELOAD, Lookup};
+use crate::index::ROOT;
+use crate::job::{Job, LD_PRELOAD, Lookup, covers_preload};
 
 const STARTS_A_CONTAINER: [&str; 5] = ["exec", "run", "shell", "test", "instance"];
 /// Where both runtimes put the files that `CONTAINLIBS` lists, in any image.
@@ -71,7 +72,7 @@ impl Settings<'_> {
     }
 }
 
-/// The options between the subcommand and the image. `None` if the command starts no container.
+/// The options between the subcommand and the image, with their values. `None` if the command starts no container.
 ///
 /// Only the runtime knows which options take a value, so a word after an option is passed over as one
 /// unless it looks like an image.
@@ -93,11 +94,10 @@ fn container_options<'a>(arguments: &[&'a str]) -> Option<Vec<&'a str>> {
     let (mut options, mut may_be_value) = (Vec::new(), false);
     for word in words {
         let is_option = word.starts_with('-');
-        if is_option {
-            options.push(word);
-        } else if !may_be_value || word.ends_with(".sif") || word.contains("://") {
+        if !is_option && (!may_be_value || word.ends_with(".sif") || word.contains("://")) {
             break;
         }
+        options.push(word);
         may_be_value = is_option && !word.contains('=');
     }
     Some(options)
@@ -107,6 +107,20 @@ fn is_writable(option: &str) -> bool {
     let has_w =
         |letters: &str| letters.bytes().all(|c| c.is_ascii_alphabetic()) && letters.contains('w');
     option == "--writable" || option.strip_prefix('-').is_some_and(has_w)
+}
+
+/// It takes a bind's source for its destination too, which does no harm.
+fn binds_etc(options: &[&str], settings: &Settings) -> bool {
+    let variables = ["_BIND", "_BINDPATH", "_MOUNT"].map(|key| settings.get(key));
+    let lists = options.iter().map(|option| option.trim_start_matches("-B"));
+    let lists = lists.chain(variables.iter().flatten().map(String::as_str));
+    // Our own bind is there at the second start, and in a container within a container.
+    let of_user = lists
+        .flat_map(|list| list.split(','))
+        .filter(|bind| !bind.starts_with(ROOT));
+    of_user
+        .flat_map(|bind| bind.split([':', '=']))
+        .any(|path| covers_preload(path.trim()))
 }
 
 /// `arguments` follow the program's name. Once the changes are made, there are none left to make.
@@ -137,8 +151,11 @@ pub fn changes(runtime: Runtime, arguments: &[&str], job: &Job, own: Lookup) -> 
         let inside = format!("{LIBRARY_FOLDER}/{name}");
         settings.add_to_list(&format!("ENV_{LD_PRELOAD}"), ":", &[inside]);
     } else {
-        let mut binds = Vec::new();
-        for mount in job.mounts() {
+        let (mut binds, binds_etc) = (Vec::new(), binds_etc(&options, &settings));
+        if binds_etc {
+            settings.add_to_list(&format!("ENV_{LD_PRELOAD}"), ":", &[guard.into()]);
+        }
+        for mount in job.mounts(binds_etc) {
             let mode = if mount.is_folder { "rw" } else { "ro" };
             binds.push(format!("{}:{}:{mode}", mount.source, mount.destination));
         }

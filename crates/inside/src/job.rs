@@ -15,6 +15,7 @@ pub const PRELOAD_FILE: &str = "preload";
 
 /// In a container: the folder of the job that started it, for processes that have lost their terms.
 const FOLDER_IN_CONTAINER: &str = "/.gpu_mem_job";
+const PRELOAD_IN_CONTAINER: &str = "/etc/ld.so.preload";
 
 pub const LD_PRELOAD: &str = "LD_PRELOAD";
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
@@ -45,8 +46,13 @@ fn folder_in(terms: &Terms) -> Option<&str> {
     Some(ledger.rsplit_once('/')?.0)
 }
 
+/// Whether a mount at this path is in the way of ours at /etc/ld.so.preload.
+pub fn covers_preload(path: &str) -> bool {
+    ["/etc", "/etc/", PRELOAD_IN_CONTAINER].contains(&path)
+}
+
 /// The step's cards, as [`VISIBLE_DEVICES`] would list them by UUID.
-pub fn uuids_in(terms: &Terms) -> Option<String> {
+fn uuids_in(terms: &Terms) -> Option<String> {
     let held = terms.cards.iter().filter(|card| card.step_mib > 0);
     let uuids: Option<Vec<_>> = held.map(|card| card.uuid.as_deref()).collect();
     Some(uuids?.join(","))
@@ -111,8 +117,9 @@ impl Job {
         variables
     }
 
-    /// The guard, and this job's files and no other's.
-    pub fn mounts(&self) -> Vec<Mount> {
+    /// The guard, and this job's files and no other's. Where the user `binds_etc`, nothing can be
+    /// added to it, and the caller must name the guard in `LD_PRELOAD` instead.
+    pub fn mounts(&self, binds_etc: bool) -> Vec<Mount> {
         let terms = self.variable(TERMS).and_then(|text| text.parse().ok());
         let (Some(guard), Some(folder)) = (self.guard(), terms.as_ref().and_then(folder_in)) else {
             return Vec::new();
@@ -122,12 +129,18 @@ impl Job {
             destination: destination.to_string(),
             is_folder,
         };
-        let preload = format!("{folder}/{PRELOAD_FILE}");
-        vec![
+        let mut mounts = vec![
             mount(guard, guard, false),
-            mount(&preload, "/etc/ld.so.preload", false),
             mount(folder, folder, true),
             mount(folder, FOLDER_IN_CONTAINER, true),
-        ]
+        ];
+        if !binds_etc {
+            mounts.push(mount(
+                &format!("{folder}/{PRELOAD_FILE}"),
+                PRELOAD_IN_CONTAINER,
+                false,
+            ));
+        }
+        mounts
     }
 }

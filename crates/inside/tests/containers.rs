@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use gpu_mem_inside::apptainer::{self, Runtime};
 use gpu_mem_inside::job::Job;
 
-const TERMS: &str = "version:2,step:0,card:GPU-1,job_mib:9,step_mib:9,ledger:/run/n1/7/ledger";
-const BINDS: &str = "/lib/guard.so:/lib/guard.so:ro,/run/n1/7/preload:/etc/ld.so.preload:ro,\
-                     /run/n1/7:/run/n1/7:rw,/run/n1/7:/.gpu_mem_job:rw";
+const TERMS: &str =
+    "version:2,step:0,card:GPU-1,job_mib:9,step_mib:9,ledger:/run/slurm-gpu-mem/n1/7/ledger";
+const BINDS: &str = "/lib/guard.so:/lib/guard.so:ro,/run/slurm-gpu-mem/n1/7:/run/slurm-gpu-mem/n1/7:rw,\
+                     /run/slurm-gpu-mem/n1/7:/.gpu_mem_job:rw,/run/slurm-gpu-mem/n1/7/preload:/etc/ld.so.preload:ro";
 
 fn job() -> Job {
     Job::new(format!(
@@ -90,5 +91,32 @@ fn a_container_that_may_lack_cards_gets_the_cards_uuid() {
     ] {
         let environment = started(Runtime::Apptainer, command, &[]);
         assert_eq!(environment["APPTAINERENV_CUDA_VISIBLE_DEVICES"], card);
+    }
+}
+
+#[test]
+fn the_guard_is_named_in_ld_preload_only_where_the_user_binds_etc() {
+    for (options, variable, expected) in [
+        ("-B /etc/slurm,/etc/munge", "", false),
+        ("-B /data,/etc", "", true),
+        ("-B/etc/", "", true),
+        ("--mount=type=bind,src=own,dst=/etc", "", true),
+        ("-e", "own:/etc/ld.so.preload:ro", true),
+    ] {
+        let command = format!("exec {options} a.sif true");
+        let environment = started(
+            Runtime::Apptainer,
+            &command,
+            &[("APPTAINER_BIND", variable)],
+        );
+        assert_eq!(
+            environment.contains_key("APPTAINERENV_LD_PRELOAD"),
+            expected,
+            "{options}"
+        );
+        assert_eq!(
+            environment["APPTAINER_BINDPATH"].contains("ld.so.preload"),
+            !expected
+        );
     }
 }

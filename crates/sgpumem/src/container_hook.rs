@@ -2,10 +2,11 @@
 //! It runs as that job's user. Outside a share it changes nothing.
 
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use gpu_mem_inside::job::{Job, VISIBLE_DEVICES};
+use gpu_mem_inside::job::{Job, LD_PRELOAD, VISIBLE_DEVICES, covers_preload};
 use gpu_mem_model::error;
 use serde_json::{Value, json};
 
@@ -36,9 +37,8 @@ pub fn main(runtime: Runtime) -> Outcome {
             Some(job),
         ) => {
             let path = bundle.join("config.json");
-            let in_file = |cause: io::Error| format!("{}: {cause}", path.display());
-            let config = fs::read(&path).map_err(in_file)?;
-            Ok(fs::write(&path, added_to_oci(&job, &config)?).map_err(in_file)?)
+            edit_oci_file(&job, &path)
+                .map_err(|cause| format!("{}: {cause}", path.display()).into())
         }
         (Runtime::Oci { bundle: None }, job) => {
             let config = io::read_to_string(io::stdin())?.into_bytes();
@@ -86,7 +86,8 @@ fn add_to_enroot(job: &Job) -> Outcome {
         variables += &format!("{name}={}\n", value.replace('\n', " "));
     }
     let mut mounts = String::new();
-    for mount in job.mounts() {
+    // The user's own mounts come after these.
+    for mount in job.mounts(false) {
         let options = if mount.is_folder {
             "x-create=dir,rbind,rw"
         } else {
@@ -99,6 +100,20 @@ fn add_to_enroot(job: &Job) -> Outcome {
     }
     append(&environ, &variables)?;
     Ok(append(&fstab, &mounts)?)
+}
+
+/// Slurm gives the user the folder and not the file, so it is replaced. It holds the job's variables.
+fn edit_oci_file(job: &Job, path: &Path) -> Outcome {
+    let config = added_to_oci(job, &fs::read(path)?)?;
+    let draft = path.with_extension("new");
+    let mut options = fs::File::options();
+    options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&draft)?
+        .write_all(&config)?;
+    Ok(fs::rename(draft, path)?)
 }
 
 /// The list at `key`, which is made if the config lacks it.
@@ -118,6 +133,11 @@ fn added_to_oci(job: &Job, config: &[u8]) -> Result<Vec<u8>, Box<dyn std::error:
         )
     };
     let mut config: Value = serde_json::from_slice(config).map_err(|_| not_a_config())?;
+    let mounts = list_in(Some(&mut config), "mounts").ok_or_else(not_a_config)?;
+    let binds_etc = mounts
+        .iter()
+        .any(|mount| mount["destination"].as_str().is_some_and(covers_preload));
+    add_oci_mounts(job, mounts, binds_etc);
     let variables = list_in(config.get_mut("process"), "env").ok_or_else(not_a_config)?;
     let value_in = |variables: &[Value], name: &str| {
         let mut settings = variables.iter().rev().filter_map(Value::as_str);
@@ -130,7 +150,12 @@ fn added_to_oci(job: &Job, config: &[u8]) -> Result<Vec<u8>, Box<dyn std::error:
             value_in(variables, name).filter(|value| name != VISIBLE_DEVICES || value.is_empty());
         in_config.or_else(|| own_variable(name))
     };
-    for (name, value) in job.for_container(&inherited, true) {
+    let mut settings = job.for_container(&inherited, true);
+    if let Some(guard) = job.guard().filter(|_| binds_etc) {
+        let others = value_in(variables, LD_PRELOAD).unwrap_or_default();
+        settings.push((LD_PRELOAD, format!("{guard}:{others}")));
+    }
+    for (name, value) in settings {
         let prefix = format!("{name}=");
         variables.retain(|setting| {
             !setting
@@ -139,8 +164,11 @@ fn added_to_oci(job: &Job, config: &[u8]) -> Result<Vec<u8>, Box<dyn std::error:
         });
         variables.push((prefix + &value).into());
     }
-    let mounts = list_in(Some(&mut config), "mounts").ok_or_else(not_a_config)?;
-    for mount in job.mounts() {
+    Ok(serde_json::to_vec(&config)?)
+}
+
+fn add_oci_mounts(job: &Job, mounts: &mut Vec<Value>, binds_etc: bool) {
+    for mount in job.mounts(binds_etc) {
         mounts.retain(|other| other["destination"] != mount.destination);
         let options = if mount.is_folder {
             ["rbind", "rw"]
@@ -151,5 +179,4 @@ fn added_to_oci(job: &Job, config: &[u8]) -> Result<Vec<u8>, Box<dyn std::error:
             "type": "bind", "source": mount.source, "destination": mount.destination, "options": options,
         }));
     }
-    Ok(serde_json::to_vec(&config)?)
 }

@@ -15,7 +15,7 @@ fn with_apptainer() -> Cluster {
     let cluster = start(setup());
     cluster
         .admin(&format!(
-            "set -e; ln -s {tools}/apptainer/bin/{{apptainer,singularity}} {ROOT}/bin; ln -s {tools} tools
+            "set -e; ln -s {tools}/apptainer/bin/{{apptainer,singularity,*squashf*,fuse-overlayfs}} {ROOT}/bin; ln -s {tools} tools
              echo {ROOT}/driver >/etc/ld.so.conf.d/driver.conf; ldconfig -X"
         ))
         .ok();
@@ -35,7 +35,8 @@ fn printed(cluster: &Cluster, script: &str) -> String {
     let job = half_full(cluster, "", script);
     let output = job.output();
     job.finish();
-    let is_advice = |line: &&str| line.starts_with("INFO:    fuse2fs not found");
+    let is_advice =
+        |line: &&str| line.starts_with("INFO:") && line.contains("not found, will not be able to");
     output
         .lines()
         .filter(|line| !is_advice(line))
@@ -89,6 +90,7 @@ fn it_holds_beside_any_binds_of_the_user_or_the_site() {
     for (before, option) in [
         (String::new(), format!("-B {bind}")),
         (String::new(), format!("--mount {mount}")),
+        (String::new(), format!("-B /etc,{bind}")),
         (format!("APPTAINER_BIND={bind}"), String::new()),
         (format!("APPTAINER_BINDPATH={bind}"), String::new()),
         (format!("SINGULARITY_BINDPATH={bind}"), String::new()),
@@ -130,8 +132,8 @@ fn building_an_image_and_writing_to_one_still_work() {
                  apptainer build --ignore-fakeroot-command --sandbox made made.def &>log; ls made/made || cat log";
     assert_eq!(printed(&cluster, build), "made/made");
     let write = format!(
-        "mkdir -p box{ROOT}/{{driver,home,work}}
-         apptainer exec -e --writable {DRIVER} box sh -c ': >/written; cuda-client alloc:1000 alloc:100 2>/dev/null'; ls box/written"
+        "mkdir -p box{ROOT}/{{driver,work}}
+         apptainer exec -e --no-home --writable {DRIVER} box sh -c ': >/written; cuda-client alloc:1000 alloc:100 2>/dev/null'; ls box/written"
     );
     assert_eq!(printed(&cluster, &write), "oom\nok\nbox/written");
 }
@@ -143,7 +145,7 @@ fn an_image_with_musl_or_an_old_glibc_starts() {
         let build = format!("apptainer -q build --sandbox {image} tools/images/{image}");
         cluster.user(&build).ok();
         let script = format!(
-            "for mode in --no-home --containall; do apptainer -s exec $mode {image} /plain; echo; done"
+            "for mode in --no-home --containall; do apptainer -s exec $mode {image} /plain; done"
         );
         assert_eq!(
             printed(&cluster, &script),

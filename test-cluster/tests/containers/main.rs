@@ -23,11 +23,14 @@ pub fn start(setup: Setup) -> Cluster {
     cluster
         .admin(&format!(
             "set -e; install -d -o bin {ROOT}/home; usermod -d {ROOT}/home -s /bin/bash bin
+             # The kernel lets a user mount /proc only where one is mounted with nothing over it.
+             mkdir {ROOT}/proc; mount -t proc proc {ROOT}/proc
              mknod -m 666 /dev/fuse c 10 229
              mkdir -p image/{{bin,dev,etc,proc,run,sys,tmp,var/tmp,data}} data; touch data/file
              for program in $(type -P sh env ls cuda-client); do
                cp $program image/bin; ldd $program | grep -o '/[^ ]*' | xargs cp -L --parents -t image
              done
+             cp -L --parents /lib/*/libdl.so.2 image
              chown -R bin image"
         ))
         .ok();

@@ -21,13 +21,12 @@ fn a_share_holds_in_podman() {
          -e SIMULATED_GPUS -e LD_LIBRARY_PATH"
     );
     let image = format!("--rootfs {ROOT}/work/image");
-    // As if the image had chosen a card.
-    let job = half_full(
-        &cluster,
-        "",
-        &format!("{podman} -e CUDA_VISIBLE_DEVICES=0 {image} {PROBE}"),
-    );
-    assert_is_held(&job.output());
+    // The first is as if the image had chosen a card.
+    for option in ["-e CUDA_VISIBLE_DEVICES=0", "-v /etc:/etc:ro"] {
+        let job = half_full(&cluster, "", &format!("{podman} {option} {image} {PROBE}"));
+        assert_is_held(&job.output());
+        job.finish();
+    }
     let outside = cluster.user(&format!("{podman} {image} cuda-client alloc:2000"));
     assert_eq!(outside.ok(), "ok");
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use test_cluster::driver::{built, equal_cards, with};
-use test_cluster::{Client, Hosts, ROOT, Setup, Workbench};
+use test_cluster::{Client, Cluster, Hosts, ROOT, Setup, Workbench};
 
 use crate::{in_turns, median, report};
 
@@ -121,33 +121,54 @@ pub fn process_start() -> bool {
     report(&what, (guarded - bare) / (empty - bare), ..=2.0)
 }
 
-/// The figure includes the simulated NVML's own work, which reads a file for each process.
-pub fn watchdog() -> bool {
-    const WINDOW: Duration = Duration::from_secs(30);
+/// A watched node with this many jobs, each with so many processes that hold memory.
+fn with_processes(jobs: u32, each: u32) -> Cluster {
     let cluster = Setup::equal(1, 8, 81920)
+        .node(
+            "n1",
+            "Gres=gpu:8,gpu_mem:655360 Sockets=1 CoresPerSocket=256",
+        )
         .driver(equal_cards(8, 81920))
         .start();
     cluster.start_watchdog("n1");
-    for _ in 0..20 {
-        cluster.submit_script(
-            "--gres=gpu_mem:20G",
-            "for process in 1 2 3 4 5; do cuda-client alloc:1000 hold >>held & done",
-        );
-    }
-    cluster.wait_for("grep -c ok held | grep -x 100");
-    // Its time on a CPU so far, over all its threads.
+    let script =
+        format!("for process in {{1..{each}}}; do cuda-client alloc:100 hold >>held & done; wait");
+    let share = (600_000 / jobs).min(20_000);
+    let array = format!("sbatch -a 1-{jobs} --gres=gpu_mem:{share} <<<'#!/bin/bash\n{script}'");
+    cluster.user(&array).ok();
+    cluster.wait_for(&format!("grep -c ok held | grep -x {}", jobs * each));
+    cluster
+}
+
+/// In percent of a core, over all threads of the watchdog and of the child that asks the driver. It
+/// includes the simulated NVML's own work, which reads a file for each process.
+fn watchdog_load(cluster: &Cluster) -> f64 {
+    const WINDOW: Duration = Duration::from_secs(30);
     let nanoseconds = || {
-        cluster
-            .admin(&format!(
-                "awk '{{ sum += $1 }} END {{ printf \"%.0f\", sum }}' /proc/$(cat {ROOT}/watch-n1.pid)/task/*/schedstat"
-            ))
-            .ok()
-            .parse::<f64>()
-            .unwrap()
+        let script = format!(
+            "watchdog=$(cat {ROOT}/watch-n1.pid); child=$(pgrep -P $watchdog -f serve-samples) &&
+             awk '{{ sum += $1 }} END {{ printf \"%.0f\", sum }}' /proc/{{$watchdog,$child}}/task/*/schedstat"
+        );
+        cluster.admin(&script).ok().parse::<f64>().unwrap()
     };
+    // It works out whose each process is only once.
+    std::thread::sleep(Duration::from_secs(2));
     let before = nanoseconds();
     std::thread::sleep(WINDOW);
-    let share = (nanoseconds() - before) / WINDOW.as_nanos() as f64 * 100.0;
+    (nanoseconds() - before) / WINDOW.as_nanos() as f64 * 100.0
+}
+
+pub fn watchdog() -> bool {
+    let cluster = with_processes(20, 5);
+    let share = watchdog_load(&cluster);
+    let mut holds = true;
+    for (jobs, each) in [(20, 50), (200, 5)] {
+        let crowded = watchdog_load(&with_processes(jobs, each));
+        let what = format!(
+            "the watchdog with 1,000 processes in {jobs} jobs, {crowded:.2}% against {share:.2}% with 100"
+        );
+        holds &= report(&what, crowded / share, ..=10.0);
+    }
 
     let greedy = "srun --gres=gpu_mem:1G sh -c 'cuda-client bypass alloc:2000 hold | { read ok; date +%s.%N; }' 2>/dev/null; date +%s.%N";
     let time_to_end = |_| {
@@ -156,13 +177,15 @@ pub fn watchdog() -> bool {
         ended.parse::<f64>().unwrap() - over.parse::<f64>().unwrap()
     };
     let longest = (0..5).map(time_to_end).fold(0.0, f64::max);
-    report(
-        "the watchdog with 100 processes, in percent of a core",
-        share,
-        ..0.5,
-    ) & report(
-        "seconds until a job over its share has ended, the longest of 5",
-        longest,
-        ..=5.0,
-    )
+    holds
+        & report(
+            "the watchdog with 100 processes, in percent of a core",
+            share,
+            ..0.5,
+        )
+        & report(
+            "seconds until a process over its share has ended, the longest of 5",
+            longest,
+            ..=5.0,
+        )
 }
