@@ -1,5 +1,6 @@
-/* Our dlsym, the way to the C library's own, and what other runtimes need of a preloaded library. */
+/* Our dlsym and constructor, the C library's functions that it may lack, and what other runtimes need. */
 #include <stddef.h>
+#include <sys/syscall.h>
 
 /*
  * dlsym learns what RTLD_NEXT means from its return address. So ours asks which function is
@@ -72,6 +73,18 @@ void guard_call_in_each_child(void (*handler)(void))
 		__register_atfork(NULL, NULL, handler, NULL);
 	else if (pthread_atfork)
 		pthread_atfork(NULL, NULL, handler);
+}
+
+/* Before glibc 2.17 it is in librt, without which a program in such an image could not start. */
+extern int clock_gettime(int, void *) __attribute__((weak));
+extern long syscall(long, ...);
+
+void guard_read_clock(int clock, void *time)
+{
+	if (clock_gettime)
+		clock_gettime(clock, time);
+	else
+		syscall(SYS_clock_gettime, clock, time);
 }
 
 /* glibc has it from 2.16. A program that has gained privileges must not obey its caller's variables. */

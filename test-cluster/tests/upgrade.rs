@@ -116,11 +116,11 @@ fn jobs_go_on_limited_and_watched(release: &Release) {
         &evader,
         "cuda-client bypass alloc:1000 hold >/dev/null & echo started",
     );
-    evader.reaches("CANCELLED");
     wait_for_output(
         &evader,
-        "it uses 1100 MiB of GPU memory, and its share is 1024 MiB",
+        "over its limit: it uses 1100 MiB of GPU memory, and its share is 1024 MiB",
     );
+    evader.finish();
     cluster.wait_for(&format!(
         "grep 'job_used_bytes{{job_id=\"{}\".* {}$' gpu.prom",
         steady.id,

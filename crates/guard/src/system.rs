@@ -4,6 +4,11 @@ pub const MIB: u64 = 1 << 20;
 /// In the nanoseconds of [`now`].
 pub const SECOND: u64 = 1_000_000_000;
 
+unsafe extern "C" {
+    /// In preload.c: `clock_gettime`.
+    fn guard_read_clock(clock: libc::clockid_t, time: *mut libc::timespec);
+}
+
 /// Monotonic nanoseconds. It uses the C library, which has found the kernel's fast clock already.
 pub fn now() -> u64 {
     let mut time = libc::timespec {
@@ -11,7 +16,7 @@ pub fn now() -> u64 {
         tv_nsec: 0,
     };
     // SAFETY: it writes `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    unsafe { guard_read_clock(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }
 

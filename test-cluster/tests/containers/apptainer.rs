@@ -54,16 +54,14 @@ fn a_share_holds_in_every_mode() {
         "apptainer exec --compat box",
         "apptainer -s exec --nv box.sif",
         "srun singularity -s exec --nv -C box",
-        "apptainer exec -e box sh -c 'exec env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH \"$@\"' -",
+        "apptainer -s exec -e box sh -c 'exec env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH \"$@\"' -",
     ] {
-        let command = command
-            .replace("exec ", &format!("exec {DRIVER} "))
-            .replace(&format!("exec {DRIVER} env"), "exec env");
+        let command = command.replacen("exec ", &format!("exec {DRIVER} "), 1);
         eprintln!("{command}");
         assert_is_held(&printed(&cluster, &format!("{command} /bin/{PROBE}")));
     }
     let instance = format!(
-        "apptainer -s instance start -C {DRIVER} box one; apptainer exec -e instance://one {PROBE}; apptainer -s instance stop one"
+        "apptainer -s instance start -C {DRIVER} box one; apptainer exec -e --pwd / instance://one {PROBE}; apptainer -s instance stop one"
     );
     assert_is_held(&printed(&cluster, &instance));
     let variables =

@@ -106,7 +106,7 @@ fn with_no_terms_it_passes_everything_on() {
 }
 
 #[test]
-fn it_needs_only_what_glibc_2_28_has_in_libc_itself() {
+fn it_needs_only_what_glibc_2_12_has_in_libc_itself() {
     let guard = built("common/libgpu_mem_guard.so");
     let bench = usual();
     assert_eq!(
@@ -117,8 +117,8 @@ fn it_needs_only_what_glibc_2_28_has_in_libc_itself() {
             .ok(),
         "[libc.so.6]"
     );
-    let old = "abort bcmp clock_gettime close execv fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
-               memmove memset mmap nanosleep open pthread_self sched_yield setenv strlen unsetenv write";
+    let old = "abort bcmp close execv fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
+               memmove memset mmap nanosleep open pthread_self sched_yield setenv strlen syscall unsetenv write";
     for name in bench
         .sh(&format!(
             "nm -Du {guard:?} | awk '$1 == \"U\" {{ print $2 }}'"
@@ -128,7 +128,7 @@ fn it_needs_only_what_glibc_2_28_has_in_libc_itself() {
     {
         assert!(
             old.split(' ').any(|known| known == name),
-            "see that glibc 2.28's libc.so.6 has {name}"
+            "see that glibc 2.12's libc.so.6 has {name}"
         );
     }
 }
