@@ -84,13 +84,14 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
-def descendants() -> list[int]:
+def descendants(of: int | None = None) -> list[int]:
+    """By default, the kit's own."""
     children: dict[int, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError):
             parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
             children.setdefault(int(parent), []).append(int(pid))
-    found = children.pop(os.getpid(), [])
+    found = children.pop(of or os.getpid(), [])
     for ancestor in found:
         found.extend(children.pop(ancestor, []))
     return found

@@ -9,7 +9,7 @@ import stack
 from check import Check, Skip
 from cluster import Cluster, running_cluster
 from frameworks import require
-from processes import Process, answers
+from processes import Process, answers, descendants
 from report import Status
 
 SMALL_SHARE_GIB = 2
@@ -19,10 +19,13 @@ MOST_SECONDS_TO_CLOSE_NVML = 5
 
 
 def open_gpu_files(process: Process) -> set[str]:
+    """Also those of its children, through one of which the watchdog asks the driver."""
     files = set()
-    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            files.add(os.readlink(descriptor))
+    for pid in [process.pid, *descendants(process.pid)]:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            for descriptor in list(Path(f"/proc/{pid}/fd").iterdir()):
+                with contextlib.suppress(FileNotFoundError):
+                    files.add(os.readlink(descriptor))
     return {file for file in files if file.startswith("/dev/nvidia")}
 
 
@@ -106,7 +109,7 @@ class Story:
             return
         what = f"an evader is ended in {seconds:.1f} s, of {MOST_SECONDS_FOR_AN_EVADER} allowed"
         self.check.expect(seconds <= MOST_SECONDS_FOR_AN_EVADER, what)
-        self.check.expect("is being ended" in self.check.finish(job).errors(), "it is told why")
+        self.check.expect("over its limit" in self.check.finish(job).errors(), "it is told why")
 
     def the_outgrown_job_is_spared(self) -> None:
         """It has been over its share for longer than the evader was."""
