@@ -95,7 +95,6 @@ int drain_node_by_name(char *name, char *reason)
 	update.node_names = name;
 	update.node_state = NODE_STATE_DRAIN;
 	update.reason = reason;
-	update.reason_uid = 0;
 	return slurm_update_node(&update);
 }
 

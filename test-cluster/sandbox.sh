@@ -30,12 +30,13 @@ fi
 
 # Version 2 is the host's own hierarchy, of which the cluster sees a branch as the whole.
 branch=/run/host-cgroup/gpu-mem-test-$$
+# shellcheck disable=SC2016
 in_branch='
 	umount /sys/fs/cgroup
 	mount -t cgroup2 cgroup2 /sys/fs/cgroup
 	cd /sys/fs/cgroup
 	echo 0 >init.scope/cgroup.procs
-	echo +cpu +cpuset +memory | tee cgroup.subtree_control >system.slice/cgroup.subtree_control
+	for folder in . system.slice; do echo +cpu +cpuset +memory >$folder/cgroup.subtree_control; done
 	exec "$@"'
 if [ "$cgroups" = v2 ]; then
 	trap 'find /run/host-cgroup/gpu-mem-test-$$ -depth -type d -delete' EXIT
