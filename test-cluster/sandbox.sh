@@ -35,13 +35,13 @@ in_branch='
 	umount /sys/fs/cgroup
 	mount -t cgroup2 cgroup2 /sys/fs/cgroup
 	cd /sys/fs/cgroup
-	echo 0 >init.scope/cgroup.procs
+	echo 0 >keeper/cgroup.procs
 	for folder in . system.slice; do echo +cpu +cpuset +memory >$folder/cgroup.subtree_control; done
 	exec "$@"'
 if [ "$cgroups" = v2 ]; then
 	trap 'find /run/host-cgroup/gpu-mem-test-$$ -depth -type d -delete' EXIT
 	mount --bind /sys/fs/cgroup /run/host-cgroup
-	mkdir -p $branch/{init.scope,system.slice}
+	mkdir -p $branch/{keeper,init.scope,system.slice}
 fi
 
 namespaces=(--mount --pid --net --uts --ipc --fork --kill-child --mount-proc)
@@ -49,6 +49,8 @@ namespaces=(--mount --pid --net --uts --ipc --fork --kill-child --mount-proc)
 inside='
 	echo localhost >/proc/sys/kernel/hostname
 	mount -t tmpfs -o mode=755 tmpfs /proc/driver
+	# Slurm refuses a cgroup that has a process of another pid namespace, such as the keeper.
+	[ "$1" != v2 ] || echo 0 >/sys/fs/cgroup/init.scope/cgroup.procs
 	ip link set lo up
 	# With 127.0.0.1 alone, getaddrinfo says that there is no IPv4.
 	ip address add 127.0.0.2/8 dev lo
@@ -58,7 +60,7 @@ inside='
 	keeper=$BASHPID
 	if [ "$cgroups" = v2 ]; then
 		echo 0 >$branch/cgroup.procs
-		exec unshare --cgroup bash -ec "$in_branch" - unshare "${namespaces[@]}" bash -ec "$inside" $keeper
+		exec unshare --cgroup bash -ec "$in_branch" - unshare "${namespaces[@]}" bash -ec "$inside" $keeper v2
 	fi
 	exec unshare "${namespaces[@]}" bash -ec "$inside" $keeper
 )
