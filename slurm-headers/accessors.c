@@ -75,18 +75,6 @@ int update_admin_comment(uint32_t job_id, char *comment)
 	return slurm_update_job(&update);
 }
 
-int notify_job(uint32_t job_id, char *message)
-{
-#if THIS_RELEASE >= RELEASE(26, 5)
-	slurm_step_id_t id = SLURM_STEP_ID_INITIALIZER;
-
-	id.job_id = job_id;
-	return slurm_notify_job(id, message);
-#else
-	return slurm_notify_job(job_id, message);
-#endif
-}
-
 int drain_node_by_name(char *name, char *reason)
 {
 	update_node_msg_t update;

@@ -23,7 +23,6 @@ bool scatters_shares(const slurm_conf_t *settings);
 bool takes_whole_nodes(const job_desc_msg_t *job);
 uint64_t stepmgr_flag(void);
 int update_admin_comment(uint32_t job_id, char *comment);
-int notify_job(uint32_t job_id, char *message);
 int drain_node_by_name(char *name, char *reason);
 void name_by_sluid(const slurm_step_id_t *id, char *name, size_t size);
 stepd_step_rec_t *step_owning_env(char ***env);

@@ -54,7 +54,7 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held
     let (grant, folder) = (grant_of(step, table), node.job(step.job));
     match node.join(&grant, &welcome(step, table, &grant, &folder)) {
         Ok(membership) => keep_until_exit(Record::Share(membership)),
-        Err(cause) => return refuse_step(&node, step, env, &cause),
+        Err(cause) => return refuse_step(&node, step, &cause),
     }
     // The watchdog knows a process's job by its ancestors.
     process::adopt_orphans();
@@ -108,7 +108,7 @@ fn welcome(step: &Step, table: &CardTable, grant: &Grant, folder: &JobFolder) ->
 }
 
 /// A share that the watchdog cannot see must not run. Nor is the node to fail every job of the queue.
-fn refuse_step(node: &NodeFolder, step: &Step, env: &Environment, cause: &io::Error) {
+fn refuse_step(node: &NodeFolder, step: &Step, cause: &io::Error) {
     let (name, folder) = (step.node, node.path().display());
     let fault = format!("cannot record a share in {folder}: {cause}");
     log::error!(
@@ -126,10 +126,6 @@ fn refuse_step(node: &NodeFolder, step: &Step, env: &Environment, cause: &io::Er
     let line = format!(
         "gpu_mem: this step cannot run, as {name} {fault}. Submit the job again, and tell the administrator"
     );
-    // With `srun --pty`, slurmstepd's standard error does not reach the user.
-    if env.get("SLURM_PTY_PORT").is_some() {
-        rpc::notify(step.job, &line);
-    }
     process::fail_tasks(line);
 }
 

@@ -84,14 +84,6 @@ pub fn edit_admin_comment(job_id: u32, edit: impl FnOnce(&str) -> String) {
     }
 }
 
-/// Needs root. The line goes to the job's srun or salloc, or else to its batch script's output.
-pub fn notify(job_id: u32, line: &str) {
-    // SAFETY: Slurm only reads the line.
-    if unsafe { sys::notify_job(job_id, c_string(line).as_ptr().cast_mut()) } != SUCCESS {
-        log::info!("could not send job {job_id} a message");
-    }
-}
-
 /// Needs root. `sinfo -R` then shows the reason.
 pub fn drain(node: &str, reason: &str) {
     let (name, reason) = (c_string(node), c_string(reason));

@@ -8,6 +8,6 @@ RUN echo "$APT_SETTINGS" >/etc/apt/apt.conf.d/from-host \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
       -o Dpkg::Options::=--force-unsafe-io \
       slurmctld slurmd slurmdbd slurm-client libslurm-dev munge mariadb-server iproute2 procps \
-      crun libpam-slurm-adopt openssh-server podman >/dev/null \
+      crun libpam-slurm-adopt openssh-client openssh-server podman >/dev/null \
  && apt-get clean \
  && useradd --create-home researcher

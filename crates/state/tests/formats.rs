@@ -4,7 +4,7 @@
 //! The job had held 1,100 MiB, been refused 5,000 more, and then held 500.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use gpu_mem_ledger::terms::{CardTerms, Terms};
@@ -146,6 +146,8 @@ fn a_new_job_has_a_ledger_for_each_card_until_its_last_step_leaves() {
     let shares: Vec<_> = uses.iter().map(|used| used.share >> 20).collect();
     assert_eq!(shares, [2048, 1024]);
     assert_eq!(fs::read(root.path("1/ledger.1")).unwrap()[4], 2);
+    let ledger = fs::metadata(root.path("1/ledger")).unwrap();
+    assert!(ledger.blocks() * 512 >= ledger.len(), "it lacks pages");
     membership.leave().unwrap();
     assert!(root.node().job_ids().is_empty());
 }

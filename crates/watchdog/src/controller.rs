@@ -2,8 +2,10 @@
 
 use gpu_mem_node::programs;
 
-/// `squeue` pads or cuts a field that has a width, and the comment may hold spaces, so it is last.
-const FIELDS: &str = "JobID: ,JobArrayID: ,StateCompact: ,HetJobID: ,admin_comment:";
+/// Each has a suffix and no width, to which `squeue` would cut it. A site's comment may hold spaces
+/// and line ends, so it is last, and has a suffix that no text has.
+const FIELDS: &str = "JobID: ,JobArrayID: ,StateCompact: ,HetJobID: ,admin_comment:\x1e";
+const END_OF_ROW: &str = "\x1e\n";
 
 #[derive(Debug, PartialEq, Eq)]
 struct Row {
@@ -28,7 +30,7 @@ fn run(program: &str, arguments: &[&str]) -> Option<String> {
 
 /// Tasks of an array that wait also have the array's id.
 fn find_row(job: u32, queue: &str) -> Option<Row> {
-    queue.lines().find_map(|line| {
+    queue.split(END_OF_ROW).find_map(|line| {
         let columns: Vec<_> = line.splitn(5, ' ').collect();
         let [id, name, state, leader, comment] = columns[..] else {
             return None;
@@ -82,7 +84,7 @@ impl SlurmJob {
 
 #[test]
 fn a_job_is_found_among_the_tasks_of_its_array_and_the_parts_of_its_job() {
-    let queue = "7 7_3 PD N/A (null)\n8 7_1 R N/A (null)\n7 7_2 R N/A a  b\n10 9+1 R 9 (null)\n";
+    let queue = "7 7_3 PD N/A (null)\x1e\n8 7_1 R N/A (null)\x1e\n7 7_2 R N/A a \nb\x1e\n10 9+1 R 9 (null)\x1e\n";
     let row = |name: &str, leader, comment: &str| {
         Some(Row {
             name: name.to_owned(),
@@ -90,7 +92,7 @@ fn a_job_is_found_among_the_tasks_of_its_array_and_the_parts_of_its_job() {
             admin_comment: comment.to_owned(),
         })
     };
-    assert_eq!(find_row(7, queue), row("7_2", None, "a  b"));
+    assert_eq!(find_row(7, queue), row("7_2", None, "a \nb"));
     assert_eq!(find_row(10, queue), row("9+1", Some(9), ""));
-    assert_eq!(find_row(7, "7 7_3 PD N/A (null)\n"), None);
+    assert_eq!(find_row(7, "7 7_3 PD N/A (null)\x1e\n"), None);
 }

@@ -32,7 +32,7 @@ fn the_process_that_took_the_job_over_ends_and_the_others_never_notice() {
     let id = &job.runs().id;
     cluster
         .admin(&format!(
-            "scontrol update JobId={id} AdminComment='the  site'"
+            "scontrol update JobId={id} AdminComment=$'the  site\\nsays'"
         ))
         .ok();
     cluster.wait_for("sgpumem usage -- 1 | awk '$4 == 800'");
@@ -43,8 +43,10 @@ fn the_process_that_took_the_job_over_ends_and_the_others_never_notice() {
     cluster.user(&newcomer).refused("Killed");
     loses_a_process(&job, r#""a\nb%s", which took"#);
     assert_eq!(
-        admin_comment(&cluster, id),
-        "the  site gpu_mem_ended=[process: it uses 1200 MiB of GPU memory, and its share is 1024 MiB]"
+        cluster
+            .admin(&format!("squeue -h -j {id} -O admin_comment:"))
+            .ok(),
+        "the  site\nsays gpu_mem_ended=[process: it uses 1200 MiB of GPU memory, and its share is 1024 MiB]"
     );
     for process in ["trainer", "helper"] {
         cluster.user(&format!("echo alloc:100 >{process}")).ok();

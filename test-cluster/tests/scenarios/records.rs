@@ -108,8 +108,9 @@ fn a_share_that_cannot_be_recorded_fails_with_the_cause_and_drains_the_node() {
         );
 
         for options in ["-n2", "--pty"] {
-            let srun =
-                format!("script -qec 'srun {options} --gres=gpu_mem:1G touch ran' /dev/null >&2");
+            let srun = format!(
+                "SHELL=/bin/sh script -qec 'srun {options} --gres=gpu_mem:1G touch ran' /dev/null >&2"
+            );
             cluster.user(&srun).refused(cause);
             resume();
         }

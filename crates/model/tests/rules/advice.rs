@@ -1,6 +1,6 @@
 //! What a job is told to ask for next time.
 
-use gpu_mem_model::report::usage::{CardUse, Figures, Notice};
+use gpu_mem_model::report::usage::{CardUse, Ending, Figures, Notice};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_share_mib};
 use proptest::prelude::*;
 
@@ -111,4 +111,20 @@ proptest! {
         prop_assert!(mib >= peak.max(needed));
         prop_assert_eq!(mib <= card, peak.max(needed) <= card);
     }
+}
+
+#[test]
+fn the_last_ending_replaces_an_earlier_one_and_nothing_else_in_a_comment() {
+    let first = Ending::Processes.add_to_comment("it uses 900 MiB", "site [a]");
+    let with_peak = Figures {
+        peak: 900,
+        needed: 0,
+    }
+    .add_to_comment(&first);
+    let last = Ending::Job.add_to_comment("it uses 950 MiB", &with_peak);
+    assert_eq!(
+        last,
+        "site [a] gpu_mem_ended=[job: it uses 950 MiB] gpu_mem_peak=900"
+    );
+    assert_eq!(Figures::in_comment(&last).peak, 900);
 }
