@@ -54,6 +54,16 @@ impl Welcome {
     }
 }
 
+/// What a sweep has found in a job's folder.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Swept {
+    Nothing,
+    /// Of a slurmstepd that was killed.
+    Leftovers,
+    /// Its files are on a mount that this process cannot see.
+    Hidden,
+}
+
 fn marker_of(ending: Ending) -> &'static str {
     match ending {
         Ending::Processes => "trimmed",
@@ -149,7 +159,7 @@ impl JobFolder {
         for (name, text) in for_all {
             files::create(&self.0.join(name), READABLE_BY_ALL, text.as_bytes())?;
         }
-        files::replace(&self.grant_path(), ROOT_ONLY, &record)?;
+        files::create(&self.grant_path(), ROOT_ONLY, &record)?;
         let mut ledgers = Vec::new();
         for (position, card) in grant.cards.iter().enumerate() {
             let ledger = files::open_private(&self.ledger_path(position))?;
@@ -170,15 +180,29 @@ impl JobFolder {
         }
     }
 
-    /// Removes the folder if the job has ended, and otherwise what its user has added to its
-    /// ledgers. Call under the node's lock.
-    pub(crate) fn sweep(&self) {
-        if self.stepds().is_empty() {
-            return enclosure::remove(&self.0);
+    /// Removes what ended slurmstepds have left, and what the job's user has added to its ledgers.
+    /// Call under the node's lock.
+    pub(crate) fn sweep(&self) -> Swept {
+        let stepds = files::numbers_in_names(&self.0, "step.").into_iter();
+        let (live, ended): (Vec<_>, Vec<_>) = stepds.partition(|&pid| self.has_live_stepd(pid));
+        if live.is_empty() && enclosure::is_hidden(&self.0) {
+            return Swept::Hidden;
+        }
+        if live.is_empty() {
+            enclosure::remove(&self.0);
+            return Swept::Leftovers;
+        }
+        for &pid in &ended {
+            let _ = std::fs::remove_file(self.step_path(pid));
         }
         let paths = (0..).map(|card| self.ledger_path(card));
         for path in paths.take_while(|path| path.exists()) {
             LedgerFile::cut_back(&path);
+        }
+        if ended.is_empty() {
+            Swept::Nothing
+        } else {
+            Swept::Leftovers
         }
     }
 }

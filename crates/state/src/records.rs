@@ -26,7 +26,7 @@ use crate::files::{self, Lock, READABLE_BY_ALL};
 use crate::grant::Grant;
 use crate::heartbeat::{Heartbeat, HeartbeatFile};
 use crate::index::Index;
-use crate::job::{JobFolder, Welcome};
+use crate::job::{JobFolder, Swept, Welcome};
 use crate::ledger::LEDGER_BYTES;
 use crate::other_steps::{self, OtherStep, Presence};
 use crate::version::{self, RECORD_VERSION};
@@ -107,7 +107,7 @@ impl NodeFolder {
             Ok::<_, io::Error>(step_lock)
         };
         // What fills /run may be ours to remove. So is what a failed try has left.
-        let add_or_sweep = || add().inspect_err(|_| self.sweep_locked());
+        let add_or_sweep = || add().inspect_err(|_| _ = self.sweep_locked());
         Ok(Membership {
             _step_lock: add_or_sweep().or_else(|_| add_or_sweep())?,
             node: self.clone(),
@@ -146,20 +146,31 @@ impl NodeFolder {
     /// Removes what killed slurmstepds have left, and cuts back ledgers that have grown.
     pub fn sweep(&self) -> io::Result<()> {
         let _lock = self.lock_job_folders()?;
-        self.sweep_locked();
+        self.sweep_locked()
+    }
+
+    fn sweep_locked(&self) -> io::Result<()> {
+        let found: Vec<_> = self
+            .job_ids()
+            .into_iter()
+            .map(|id| self.job(id).sweep())
+            .collect();
+        other_steps::sweep(&self.0);
+        if found.contains(&Swept::Hidden) {
+            return Err(io::Error::other(
+                "jobs' folders are mounts that do not reach this mount namespace; \
+                 run in the host's, or give /run/slurm-gpu-mem slave propagation",
+            ));
+        }
+        if found.contains(&Swept::Leftovers) {
+            Index::under(self.root()).sweep();
+        }
         Ok(())
     }
 
-    fn sweep_locked(&self) {
-        for id in self.job_ids() {
-            self.job(id).sweep();
-        }
-        other_steps::sweep(&self.0);
-        Index::under(self.root()).sweep();
-    }
-
     pub fn note_loaded(&self, loaded: &Loaded) -> io::Result<()> {
-        self.sweep()?;
+        let _lock = self.lock_job_folders()?;
+        let _ = self.sweep_locked();
         let json = serde_json::to_vec(&LoadedRecord {
             version: RECORD_VERSION,
             table: &loaded.table,

@@ -8,6 +8,8 @@ use sd_notify::NotifyState;
 pub struct Health {
     file: HeartbeatFile,
     last: Heartbeat,
+    /// It is shown in rounds that have no trouble of their own.
+    lasting_trouble: Option<String>,
     can_write: bool,
 }
 
@@ -20,6 +22,7 @@ impl Health {
         let mut health = Self {
             file,
             last,
+            lasting_trouble: None,
             can_write: true,
         };
         health.beat(None);
@@ -34,7 +37,15 @@ impl Health {
     pub fn beat(&mut self, trouble: Option<String>) {
         self.last.at = SystemTime::now();
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-        self.publish(trouble);
+        self.publish(trouble.or(self.lasting_trouble.clone()));
+    }
+
+    /// Logs it, if it is new.
+    pub fn set_lasting_trouble(&mut self, trouble: Option<String>) {
+        if let Some(new) = trouble.as_ref().filter(|_| trouble != self.lasting_trouble) {
+            eprintln!("{new}");
+        }
+        self.lasting_trouble = trouble;
     }
 
     /// After a round with no answer. If only such rounds follow, systemd restarts the watchdog.
@@ -44,7 +55,7 @@ impl Health {
 
     fn publish(&mut self, trouble: Option<String>) {
         if trouble.is_none() && self.last.trouble.is_some() {
-            eprintln!("the GPU driver answers again");
+            eprintln!("all is watched again");
         }
         let status = trouble.as_deref().unwrap_or("watching");
         let _ = sd_notify::notify(&[NotifyState::Status(status)]);

@@ -110,7 +110,7 @@ impl NodeState<'_> {
         write("processes_ended_total", help, counters.processes_ended);
         let help = "Rounds in which the GPU driver failed or hung.";
         write("driver_failures_total", help, counters.driver_failures);
-        let help = "1 if the watchdog's last round saw every card that it needed to.";
+        let help = "1 if the watchdog's last round saw all that it needed to.";
         write("watchdog_healthy", help, heartbeat.trouble.is_none().into());
         let time = heartbeat.at.duration_since(UNIX_EPOCH).unwrap_or_default();
         let help = "The time of the watchdog's last whole round.";

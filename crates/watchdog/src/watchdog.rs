@@ -320,11 +320,14 @@ impl Watchdog {
 
     fn do_chores(&mut self, listed: Option<&[Listed]>) {
         self.roster.forget_strangers();
+        let swept = self.folder.sweep();
+        self.health.set_lasting_trouble(
+            swept
+                .err()
+                .map(|cause| format!("cannot look after the jobs' records: {cause}")),
+        );
         if let Some(file) = &self.conf.metrics_file {
             self.write_metrics(file, listed);
-        }
-        if let Err(error) = self.folder.sweep() {
-            eprintln!("cannot remove the folders of ended jobs: {error}");
         }
     }
 

@@ -71,7 +71,7 @@ fn a_driver_that_hangs_or_fails_is_shown_everywhere_and_recovered_from() {
         }
         check_says(
             &cluster,
-            &format!("the watchdog cannot see every card.*{words}"),
+            &format!("the watchdog cannot see everything.*{words}"),
         );
         cluster.wait_for("grep -x 'slurm_gpu_mem_watchdog_healthy 0' gpu.prom");
         assert!(cluster.log("watch-n1").contains(words));
@@ -112,4 +112,17 @@ fn a_watchdog_that_stands_still_has_no_heartbeat() {
     eventually("the metrics have a later heartbeat", || {
         (beat() > first).then_some(())
     });
+}
+
+/// As in a container that was given the folder with no propagation.
+#[test]
+fn a_watchdog_that_cannot_see_the_jobs_folders_says_so_and_leaves_them() {
+    let cluster = setup(1).start();
+    cluster.spawn("watch-n1", "unshare --mount sgpumem watch --node n1");
+    cluster.wait_for(&format!("grep watching {ROOT}/log/watch-n1.stderr"));
+    let job = cluster.submit_script("--gres=gpu_mem:500", &holding("bypass alloc:700"));
+    check_says(&cluster, "do not reach this mount namespace");
+    cluster.stop("watch-n1");
+    cluster.start_watchdog("n1");
+    loses_a_process(&job, "it uses 800 MiB");
 }

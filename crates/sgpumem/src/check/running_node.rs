@@ -75,8 +75,8 @@ fn watchdog_fault(name: &str, folder: &NodeFolder) -> Option<Error> {
     if let Some(trouble) = &heartbeat.trouble {
         return Some(error!(
             Daemon,
-            "on {name}, the watchdog cannot see every card, {HARM}: {trouble}",
-            "mend the driver; the watchdog keeps trying by itself"
+            "on {name}, the watchdog cannot see everything, {HARM}: {trouble}",
+            "mend that; the watchdog keeps trying by itself"
         ));
     }
     let seconds = heartbeat.silence()?.as_secs();
