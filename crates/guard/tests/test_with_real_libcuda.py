@@ -22,7 +22,7 @@ TERMS = "version:2,step:0,card:,job_mib:100,step_mib:100,ledger:"
 
 def exports(library):
     listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
-    return set(re.findall(r" (cu[A-Z]\w+)$", listing, re.MULTILINE))
+    return set(re.findall(r" (cu[A-Z]\w+)(?:@\S+)?$", listing, re.MULTILINE))
 
 
 def base_name(name):
