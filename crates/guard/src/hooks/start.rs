@@ -1,7 +1,6 @@
 //! Keeps a process that has lost its variables, as under `env -i`, on its job's cards.
 
 use alloc::vec::Vec;
-use core::ffi::c_uint;
 
 use gpu_mem_inside::job::{TERMS, VISIBLE_DEVICES};
 
@@ -11,7 +10,7 @@ use crate::environment;
 use crate::process::Process;
 
 hooks! {
-    2000 fn cuInit(flags: c_uint) => start();
+    2000 fn cuInit(flags: u32) => start();
 }
 
 // Programs look this name up to learn whether there is a driver, and with musl they do not do so
