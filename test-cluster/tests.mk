@@ -38,15 +38,10 @@ run-demo run-bench: run-%: test-tools
 
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
 # so several run at once.
-# They are built beside the product, whose linking leaves a core idle.
-UNIT_TESTS := $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem
-run-test:
-	{ cargo test --locked --quiet --no-run $(UNIT_TESTS) && \
-		cargo test --locked --quiet --no-run --package test-cluster --test guard --test scenarios; } & \
-		$(MAKE) test-tools; status=$$?; wait; exit $$status
-	cargo test --locked $(UNIT_TESTS)
+run-test: test-tools
+	cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
-	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
+	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=10 $(TEST)
 
 run-test-valgrind: test-tools
 	tests=$$(scripts/test-binary valgrind) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --nocapture

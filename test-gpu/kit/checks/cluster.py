@@ -10,6 +10,7 @@ import secrets
 import shlex
 import shutil
 import socket
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ from report import Topic
 SLURM = KIT / "slurm"
 # Where the product keeps each node's records.
 RECORDS = Path("/run/slurm-gpu-mem")
+INDEX = RECORDS / ".index"
 SECONDS_TO_START = 20
 
 
@@ -139,6 +141,17 @@ class Cluster:
         return self.daemons["sgpumem"]
 
 
+def remove_records(node: str) -> None:
+    """Killed jobs leave their folders, which are mounts, and their links in the index."""
+    for job in filter(os.path.ismount, (RECORDS / node).glob("*")):
+        subprocess.run(["umount", "--lazy", job], check=False)
+    shutil.rmtree(RECORDS / node, ignore_errors=True)
+    for link in INDEX.glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if link.readlink().parent == RECORDS / node:
+                link.unlink()
+
+
 @contextlib.contextmanager
 def running_cluster(check: Check) -> Iterator[Cluster]:
     """No other check may run meanwhile: at the end, all that the kit has started is ended."""
@@ -151,7 +164,8 @@ def running_cluster(check: Check) -> Iterator[Cluster]:
     finally:
         check.kill_processes()
         end_descendants()
-        shutil.rmtree(RECORDS / cluster.node, ignore_errors=True)
+        remove_records(cluster.node)
         if not had_records:
-            with contextlib.suppress(OSError):
-                RECORDS.rmdir()
+            for folder in [INDEX, RECORDS]:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
