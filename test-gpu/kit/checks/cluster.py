@@ -157,7 +157,8 @@ def running_cluster(check: Check) -> Iterator[Cluster]:
     """No other check may run meanwhile: at the end, all that the kit has started is ended."""
     if os.geteuid() != 0:
         raise Skip("the cluster needs root")
-    cluster, had_records = Cluster(check), RECORDS.exists()
+    cluster = Cluster(check)
+    new_folders = [folder for folder in [INDEX, RECORDS] if not folder.exists()]
     try:
         cluster.start()
         yield cluster
@@ -165,7 +166,6 @@ def running_cluster(check: Check) -> Iterator[Cluster]:
         check.kill_processes()
         end_descendants()
         remove_records(cluster.node)
-        if not had_records:
-            for folder in [INDEX, RECORDS]:
-                with contextlib.suppress(OSError):
-                    folder.rmdir()
+        for folder in new_folders:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
