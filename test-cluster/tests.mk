@@ -41,7 +41,7 @@ run-demo run-bench: run-%: test-tools
 run-test: test-tools
 	cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
-	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=10 $(TEST)
+	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
 
 run-test-valgrind: test-tools
 	tests=$$(scripts/test-binary valgrind) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --nocapture

@@ -89,12 +89,9 @@ fn twenty_small_excesses_leave_a_neighbour_its_whole_share() {
     let jobs: Vec<_> = (0..20).map(small).collect();
     jobs.iter().for_each(|job| _ = job.runs());
     // It asks at once, before the watchdog has made room.
-    assert_eq!(
-        cluster
-            .user("srun --gres=gpu_mem:6192 cuda-client alloc:6192")
-            .ok(),
-        "ok"
-    );
+    let neighbour = cluster.submit_script("--gres=gpu_mem:6192", &holding("alloc:6192"));
+    let answer = format!("cat {}.held", neighbour.runs().id);
+    assert_eq!(cluster.user(&answer).ok(), "ok");
     // The card is booked in full, and each job keeps its claim, so none has room for its excess.
     for job in &jobs {
         loses_a_process(job, "other jobs on the card need that room");
