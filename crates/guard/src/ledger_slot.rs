@@ -6,12 +6,13 @@ use core::mem::offset_of;
 use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use gpu_mem_ledger::layout::{Ledger, SHORTEST_LEDGER, SLOTS, Slot, VERSION, slot_offset};
+use gpu_mem_ledger::layout::{
+    LEDGER_BYTES, Ledger, SHORTEST_LEDGER, SLOTS, Slot, VERSION, slot_offset,
+};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, FallocateFlags, Mode, OFlags, SeekFrom};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-const LEDGER_BYTES: usize = size_of::<Ledger>();
 const READ_AND_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// The bytes in use on the card, counting this process.

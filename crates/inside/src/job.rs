@@ -82,14 +82,23 @@ impl Job {
             .or_else(|| Self::in_folder(&index::own_entry()?))
     }
 
-    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+    fn all_variables(&self) -> impl Iterator<Item = (&str, &str)> {
         self.environment
             .lines()
             .filter_map(|line| line.split_once('='))
     }
 
+    /// All but `LD_PRELOAD`, which a caller must add to and not replace.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.all_variables().filter(|&(name, _)| name != LD_PRELOAD)
+    }
+
     pub fn variable(&self, name: &str) -> Option<&str> {
-        Some(self.variables().find(|&(own, _)| own == name)?.1)
+        Some(self.all_variables().find(|&(own, _)| own == name)?.1)
+    }
+
+    pub fn terms(&self) -> Option<Terms> {
+        self.variable(TERMS)?.parse().ok()
     }
 
     /// The guard's path. `None` where the site has turned it off.
@@ -106,7 +115,7 @@ impl Job {
         let value_of = |name| own(name).or_else(|| self.variable(name).map(String::from));
         let uuids = || uuids_in(&value_of(TERMS)?.parse().ok()?);
         let mut variables = Vec::new();
-        for (name, _) in self.variables().filter(|&(name, _)| name != LD_PRELOAD) {
+        for (name, _) in self.variables() {
             let mut value = value_of(name).unwrap_or_default();
             // An empty list is how people ask for no GPU.
             if name == VISIBLE_DEVICES && may_lack_cards && !value.is_empty() {
@@ -120,7 +129,7 @@ impl Job {
     /// The guard, and this job's files and no other's. Where the user `binds_etc`, nothing can be
     /// added to it, and the caller must name the guard in `LD_PRELOAD` instead.
     pub fn mounts(&self, binds_etc: bool) -> Vec<Mount> {
-        let terms = self.variable(TERMS).and_then(|text| text.parse().ok());
+        let terms = self.terms();
         let (Some(guard), Some(folder)) = (self.guard(), terms.as_ref().and_then(folder_in)) else {
             return Vec::new();
         };

@@ -15,6 +15,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 pub const VERSION: u32 = 2;
 /// The most CUDA processes that a job can have on a node.
 pub const SLOTS: usize = 4096;
+pub const LEDGER_BYTES: usize = size_of::<Ledger>();
 /// The oldest ledgers end with their slots. Whoever needs the rest adds it as zeros.
 pub const SHORTEST_LEDGER: usize = slot_offset(SLOTS);
 

@@ -6,7 +6,7 @@ mod limiter;
 pub mod preload;
 pub mod terms;
 
-use gpu_mem_inside::job::{Job, LD_PRELOAD, TERMS};
+use gpu_mem_inside::job::Job;
 use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 
 pub use limiter::{Environment, Limiter};
@@ -26,11 +26,10 @@ pub fn lift_inherited(environment: &mut dyn Environment) {
 
 /// Gives a process that enters a running job, such as a login, the job's cards and its limits.
 pub fn admit(job: &Job, environment: &mut dyn Environment) {
-    for (name, value) in job.variables().filter(|&(name, _)| name != LD_PRELOAD) {
+    for (name, value) in job.variables() {
         environment.set(name, value);
     }
-    let terms = job.variable(TERMS).and_then(|text| text.parse().ok());
-    if let (Some(guard), Some(terms)) = (job.guard(), terms) {
+    if let (Some(guard), Some(terms)) = (job.guard(), job.terms()) {
         let library = guard.to_owned();
         Preload { library }.hold(&terms, environment);
     }

@@ -21,13 +21,14 @@ use std::os::unix::fs::fchown;
 use std::path::PathBuf;
 
 use gpu_mem_inside::job::{ENVIRONMENT_FILE, LD_PRELOAD, PRELOAD_FILE};
+use gpu_mem_ledger::layout::LEDGER_BYTES;
 use gpu_mem_model::Result;
 use gpu_mem_model::report::usage::Ending;
 
 use crate::enclosure;
 use crate::files::{self, Lock, READABLE_BY_ALL, ROOT_ONLY};
 use crate::grant::Grant;
-use crate::ledger::{LEDGER_BYTES, LedgerFile, Use};
+use crate::ledger::{LedgerFile, Use};
 
 #[derive(Debug, Clone)]
 pub struct JobFolder(pub(crate) PathBuf);

@@ -8,7 +8,7 @@ use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use gpu_mem_ledger::layout::{Ledger, SLOTS, VERSION, slot_offset};
+use gpu_mem_ledger::layout::{LEDGER_BYTES, Ledger, SLOTS, VERSION, slot_offset};
 use gpu_mem_model::Result;
 use gpu_mem_model::report::usage::{Figures, mib};
 use rustix::fs::{FallocateFlags, MemfdFlags, Mode, OFlags};
@@ -16,8 +16,6 @@ use rustix::io::FdFlags;
 use rustix::process::{Flock, FlockType};
 
 use crate::version;
-
-pub(crate) const LEDGER_BYTES: usize = size_of::<Ledger>();
 
 /// A job's use of one card, in bytes. `now` and `peak` are the guard's count or the watchdog's,
 /// whichever is higher.

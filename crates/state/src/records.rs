@@ -16,6 +16,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use gpu_mem_inside::index::ROOT;
+use gpu_mem_ledger::layout::LEDGER_BYTES;
 use gpu_mem_model::Result;
 use gpu_mem_model::node::cards::CardTable;
 use rustix::fs::StatVfsMountFlags;
@@ -27,7 +28,6 @@ use crate::grant::Grant;
 use crate::heartbeat::{Heartbeat, HeartbeatFile};
 use crate::index::Index;
 use crate::job::{JobFolder, Swept, Welcome};
-use crate::ledger::LEDGER_BYTES;
 use crate::other_steps::{self, OtherStep, Presence};
 use crate::version::{self, RECORD_VERSION};
 
