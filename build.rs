@@ -6,7 +6,16 @@ use std::{env, fs, process};
 use bindgen::callbacks::{IntKind, ParseCallbacks};
 
 /// The releases at which src/slurm/ changes. From each on, a cfg such as `slurm_since_23_2_0` is set.
-const RELEASES: [[u8; 3]; 5] = [[23, 2, 0], [23, 2, 2], [23, 11, 5], [24, 11, 0], [26, 5, 0]];
+const RELEASES: &[[u8; 3]] = &[
+    [23, 2, 0],
+    [23, 2, 2],
+    [23, 11, 0],
+    [23, 11, 5],
+    [24, 5, 0],
+    [24, 11, 0],
+    [25, 5, 0],
+    [26, 5, 0],
+];
 
 /// Sets those cfgs when bindgen meets Slurm's version.
 #[derive(Debug)]
@@ -16,7 +25,7 @@ impl ParseCallbacks for VersionCfgs {
     fn int_macro(&self, name: &str, value: i64) -> Option<IntKind> {
         if name == "SLURM_VERSION_NUMBER" {
             let [_, version @ ..] = (value as u32).to_be_bytes();
-            for release @ [major, minor, micro] in RELEASES {
+            for &release @ [major, minor, micro] in RELEASES {
                 let cfg = format!("slurm_since_{major}_{minor}_{micro}");
                 println!("cargo::rustc-check-cfg=cfg({cfg})");
                 if version >= release {

@@ -5,7 +5,6 @@
 
 #include "src/common/env.h"
 #include "src/common/slurm_opt.h"
-#include "src/slurmctld/locks.h"
 #include "src/slurmctld/slurmctld.h"
 #include "src/slurmd/slurmd/slurmd.h"
 #include "src/slurmd/slurmstepd/slurmstepd_job.h"
@@ -15,9 +14,11 @@
 #if THIS_RELEASE >= RELEASE(23, 2)
 #include "src/interfaces/gpu.h"
 #include "src/interfaces/gres.h"
+#include "src/interfaces/select.h"
 #else
 #include "src/common/gpu.h"
 #include "src/common/gres.h"
+#include "src/common/select.h"
 typedef gres_epilog_info_t gres_prep_t;
 #endif
 
@@ -28,3 +29,12 @@ typedef gres_epilog_info_t gres_prep_t;
 #if THIS_RELEASE >= RELEASE(26, 5)
 #include "src/common/sluid.h"
 #endif
+
+#if THIS_RELEASE >= RELEASE(24, 5)
+#include "src/stepmgr/gres_stepmgr.h"
+#else
+#include "src/slurmctld/gres_ctld.h"
+#endif
+
+#define GRES_STATE_BYTES sizeof(gres_state_t)
+#define GRES_NODE_STATE_BYTES sizeof(gres_node_state_t)

@@ -52,13 +52,37 @@ bool takes_whole_nodes(const job_desc_msg_t *job)
 	return job->shared == JOB_SHARED_NONE;
 }
 
-uint64_t stepmgr_flag(void)
+bool spreads_shared_gres(const slurm_conf_t *settings)
 {
-#ifdef STEPMGR_ENABLED
-	return STEPMGR_ENABLED;
+#if THIS_RELEASE >= RELEASE(25, 11)
+	return settings->select_type_param & SELECT_LL_SHARED_GRES;
+#elif THIS_RELEASE >= RELEASE(23, 11)
+	return settings->select_type_param & LL_SHARED_GRES;
 #else
-	return 0;
+	(void) settings;
+	return false;
 #endif
+}
+
+bool prefers_idle_nodes(const slurm_conf_t *settings, const part_record_t *partition)
+{
+#if THIS_RELEASE >= RELEASE(25, 11)
+	bool everywhere = settings->select_type_param & SELECT_LLN;
+#else
+	bool everywhere = settings->select_type_param & CR_LLN;
+#endif
+
+	return everywhere || part_record_t_flags(partition) & PART_FLAG_LLN;
+}
+
+bool may_share_cpus(const slurm_conf_t *settings, const part_record_t *partition)
+{
+	return settings->preempt_mode & PREEMPT_MODE_GANG || part_record_t_max_share(partition) > 1;
+}
+
+bool enforces_binding(const job_record_t *job)
+{
+	return job_record_t_bit_flags(job) & GRES_ENFORCE_BIND;
 }
 
 int update_admin_comment(uint32_t job_id, char *comment)
@@ -130,6 +154,11 @@ uint32_t number_of_job(const slurm_job_info_t *job)
 bool hides_jobs(const slurm_conf_t *settings, uid_t user)
 {
 	return settings->private_data & PRIVATE_DATA_JOBS && user != 0 && user != settings->slurm_user_id;
+}
+
+bool is_cloud_node(const node_record_t *node)
+{
+	return node_record_t_node_state(node) & NODE_STATE_CLOUD;
 }
 
 /* A node that is powered down does too. */

@@ -25,5 +25,15 @@
 #define DEV_TYPE_BLOCK 1
 #define DEV_TYPE_CHAR 2
 
-#define READ_LOCK 1
-#define WRITE_LOCK 2
+#define SELECT_MODE_RUN_NOW 0
+#define SELECT_MODE_TEST_ONLY 1
+
+#define GRES_STATE_TYPE_NODE 1
+
+/* The sizes of the two structures that we copy whole. */
+#define GRES_STATE_BYTES 32
+#if THIS_RELEASE >= RELEASE(24, 5)
+#define GRES_NODE_STATE_BYTES 176
+#else
+#define GRES_NODE_STATE_BYTES 168
+#endif

@@ -16,6 +16,9 @@ int64_t slurm_bit_size(bitstr_t *bits);
 int slurm_bit_test(bitstr_t *bits, int64_t bit);
 void slurm_bit_set(bitstr_t *bits, int64_t bit);
 bitstr_t *slurm_bit_copy(bitstr_t *bits);
+void slurm_bit_copybits(bitstr_t *to, bitstr_t *from);
+void slurm_bit_clear_all(bitstr_t *bits);
+void slurm_bit_free(bitstr_t **bits);
 
 buf_t *slurm_create_buf(char *bytes, uint32_t size);
 buf_t *slurm_init_buf(uint32_t size);
@@ -34,7 +37,6 @@ bool slurm_option_reset(slurm_opt_t *options, const char *name);
 
 uint32_t gres_build_id(char *name);
 int gres_node_config_pack(buf_t *buffer);
-int gres_node_config_unpack(buf_t *buffer, char *node_name);
 #if THIS_RELEASE >= RELEASE(23, 11)
 void gres_init_node_config(char *gres, struct xlist **states);
 #else
@@ -59,20 +61,54 @@ void print_sluid(const sluid_t sluid, char *buffer, size_t size);
 extern slurm_conf_t slurm_conf;
 
 /* In slurmctld only. */
-void lock_slurmctld(slurmctld_lock_t levels);
-void unlock_slurmctld(slurmctld_lock_t levels);
+job_record_t *find_job_record(uint32_t job_id);
 part_record_t *find_part_record(char *name);
 extern part_record_t *default_part_loc;
 
 /* In slurmd only, so found with dlsym. */
 extern slurmd_conf_t *conf;
 
-#if FREES_SHARED_CARDS
-bool slurm_running_in_slurmctld(void);
+/*
+ * The calls that we redirect in slurmctld; see src/slurm/hooks/scheduler.rs. The Rust compiler
+ * checks each replacement against its line here.
+ */
+#if THIS_RELEASE >= RELEASE(24, 11)
+int select_g_job_test(job_record_t *job, bitstr_t *nodes, uint32_t least_nodes, uint32_t most_nodes,
+		      uint32_t wanted_nodes, uint16_t mode, struct xlist *candidates,
+		      struct xlist **victims, resv_exc_t *reserved, will_run_data_t *plan);
+#elif THIS_RELEASE >= RELEASE(23, 11)
+int select_g_job_test(job_record_t *job, bitstr_t *nodes, uint32_t least_nodes, uint32_t most_nodes,
+		      uint32_t wanted_nodes, uint16_t mode, struct xlist *candidates,
+		      struct xlist **victims, resv_exc_t *reserved);
+#else
+int select_g_job_test(job_record_t *job, bitstr_t *nodes, uint32_t least_nodes, uint32_t most_nodes,
+		      uint32_t wanted_nodes, uint16_t mode, struct xlist *candidates,
+		      struct xlist **victims, bitstr_t *reserved);
 #endif
-#if KEEPS_REQUEUED_GRES
-extern struct xlist *job_list;
+#if THIS_RELEASE >= RELEASE(24, 11)
+uint32_t gres_job_test(struct xlist *job_gres, struct xlist *node_gres, bool use_total, int first_core,
+		       int last_core, uint32_t job_id, char *node_name);
+#else
+uint32_t gres_job_test(struct xlist *job_gres, struct xlist *node_gres, bool use_total, bitstr_t *cores,
+		       int first_core, int last_core, uint32_t job_id, char *node_name, bool no_binding);
 #endif
-#if FORGETS_CARDS
-void slurm_bit_free(bitstr_t **bits);
+#if THIS_RELEASE >= RELEASE(24, 5)
+int gres_stepmgr_job_alloc(struct xlist *request, struct xlist **allocation, struct xlist *node_gres,
+			   int node_count, int node_index, int node_offset, uint32_t job_id,
+			   char *node_name, bitstr_t *cores, bool is_new);
+int gres_stepmgr_job_dealloc(struct xlist *job_gres, struct xlist *node_gres, int node_offset,
+			     uint32_t job_id, char *node_name, bool is_old, bool is_resize);
+#else
+int gres_ctld_job_alloc(struct xlist *request, struct xlist **allocation, struct xlist *node_gres,
+			int node_count, int node_index, int node_offset, uint32_t job_id,
+			char *node_name, bitstr_t *cores, bool is_new);
+int gres_ctld_job_dealloc(struct xlist *job_gres, struct xlist *node_gres, int node_offset,
+			  uint32_t job_id, char *node_name, bool is_old, bool is_resize);
 #endif
+void *slurm_list_find_first(struct xlist *list, int (*matches)(void *, void *), void *key);
+struct xlist *gres_node_state_list_dup(struct xlist *node_gres);
+char *gres_get_node_used(struct xlist *node_gres);
+int gres_node_config_unpack(buf_t *buffer, char *node_name);
+void cr_init_global_core_data(node_record_t **nodes, int count);
+plugin_context_t *plugin_context_create(const char *kind, const char *name, void *functions[],
+					const char *function_names[], size_t names_size);

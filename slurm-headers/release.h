@@ -39,9 +39,6 @@
 #error "This micro release of Slurm has not been checked against slurm-headers/. Unpack its source and build with `make SLURM_SOURCE=that/folder`, which checks it first."
 #endif
 
-/* Whether the end of one share marks its whole card as free (SchedMD bug 19110). */
-#define FREES_SHARED_CARDS (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 11, 5))
-
 /* Whether a requeued job can run again without its GRES (SchedMD bug 16121). */
 #define KEEPS_REQUEUED_GRES (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 2, 2))
 

@@ -50,17 +50,6 @@ typedef struct {
 	uint64_t *gres_cnt_node_alloc;
 } gres_prep_t;
 
-typedef struct {
-	unsigned conf;
-	unsigned job;
-	unsigned node;
-	unsigned part;
-	unsigned fed;
-#if THIS_RELEASE >= RELEASE(26, 5)
-	unsigned select_node;
-#endif
-} slurmctld_lock_t;
-
 /* Reached only through pointers; fields.h lists the members that we read. */
 typedef struct opaque_buf buf_t;
 typedef struct opaque_config_record config_record_t;
@@ -71,8 +60,11 @@ typedef struct opaque_gres_step_state gres_step_state_t;
 typedef struct opaque_job_record job_record_t;
 typedef struct opaque_node_record node_record_t;
 typedef struct opaque_part_record part_record_t;
+typedef struct opaque_plugin_context plugin_context_t;
+typedef struct opaque_resv_exc resv_exc_t;
 typedef struct opaque_slurm_opt slurm_opt_t;
 typedef struct opaque_slurmd_conf slurmd_conf_t;
 typedef struct opaque_step_record step_record_t;
+typedef struct opaque_will_run_data will_run_data_t;
 
 typedef unsigned gres_internal_flags_t;

@@ -5,17 +5,19 @@
 use std::cell::OnceCell;
 use std::env;
 
-use gpu_mem_model::node::environment::{SHARE_VARIABLE, Target};
-use gpu_mem_model::placement::cluster::{Cluster, Node};
-use gpu_mem_model::request::{
-    Decision, EnclosingJob, FOR_WHOLE_GPUS, RawRequest, Scope, Stage, decide,
+use gpu_mem_model::node::environment::{
+    PER_GPU_VARIABLE, SHARE_VARIABLE, Target, step_limit_variable,
 };
-use gpu_mem_model::{GPU, Result, refuse};
+use gpu_mem_model::placement::cluster::{Cluster, Node, StoredJob};
+use gpu_mem_model::request::{
+    Decision, EnclosingJob, FOR_WHOLE_GPUS, RawRequest, Scope, Size, Stage, decide,
+};
+use gpu_mem_model::{GPU, Result, hostlist, refuse};
 
 use crate::slurm::conf::SLURM_VERSION;
 use crate::slurm::hooks::cli_filter::CliFilterPlugin;
 use crate::slurm::options::Options;
-use crate::slurm::rpc;
+use crate::slurm::{process, rpc};
 
 /// The options that can name GPUs. Those that start with `gpus` hold only `[type:]count`.
 const LISTS: [(&str, Scope); 6] = [
@@ -33,12 +35,14 @@ pub struct CliFilter;
 impl CliFilterPlugin for CliFilter {
     fn before_submit(options: &mut Options) -> Result {
         let lists = LISTS.map(|(name, scope)| (scope, as_tres_list(options, name)));
-        let share_mib = env::var(SHARE_VARIABLE).ok();
+        let [mib_on_node, mib_per_gpu] =
+            [SHARE_VARIABLE, PER_GPU_VARIABLE].map(|name| env::var(name).ok());
         // Only srun has `--jobid`, and reads it from the environment too.
         let stage = match options.get("jobid").and_then(|id| id.parse().ok()) {
             Some(id) => Stage::Step(EnclosingJob {
                 id,
-                share_mib: share_mib.as_deref(),
+                mib_on_node: mib_on_node.as_deref(),
+                mib_per_gpu: mib_per_gpu.as_deref(),
                 has_gpus: env::var_os(Target::Job.positions_variable()).is_some(),
             }),
             None => Stage::Command {
@@ -49,6 +53,7 @@ impl CliFilterPlugin for CliFilter {
         let request = RawRequest {
             stage,
             lists: &lists,
+            size: size(options),
             tres_bind: &options.get("tres-bind").unwrap_or_default(),
             has_gpu_bind: GPU_BINDINGS.into_iter().any(is_given),
             wants_whole_nodes: matches!(
@@ -58,7 +63,21 @@ impl CliFilterPlugin for CliFilter {
             whole_gpu_option: FOR_WHOLE_GPUS.into_iter().find(|(name, _)| is_given(name)),
         };
         let decision = decide(&request, &RemoteCluster::default(), SLURM_VERSION)?;
+        if let (Stage::Step(job), Some(mib)) = (stage, decision.step_limit_mib) {
+            process::set_variable(&step_limit_variable(job.id), &mib.to_string());
+        }
         apply(decision, &lists, options)
+    }
+}
+
+fn size(options: &Options) -> Size {
+    // The least of a range such as `2-4`.
+    let number = |name| options.get(name)?.split(['-', ',']).next()?.parse().ok();
+    let named = || Some(hostlist::count(&options.get("nodelist")?).ok()? as u64);
+    Size {
+        nodes: number("nodes").or_else(named),
+        tasks: number("ntasks"),
+        tasks_per_node: number("ntasks-per-node"),
     }
 }
 
@@ -80,6 +99,9 @@ fn as_tres_list(options: &Options, name: &str) -> String {
 fn apply(decision: Decision, old_lists: &[(Scope, String)], options: &mut Options) -> Result {
     if let Some(bindings) = &decision.tres_bind {
         options.set("tres-bind", bindings)?;
+    }
+    if let Some(count) = decision.node_count {
+        options.set("nodes", &count.to_string())?;
     }
     for name in GPU_BINDINGS {
         if decision.drops_gpu_bind && options.get(name).is_some() {
@@ -126,8 +148,8 @@ impl Cluster for RemoteCluster {
         Ok(nodes.iter().map(|(name, gres)| RemoteNode { name, gres }))
     }
 
-    fn request_of_job(&self, id: u32) -> Option<String> {
-        rpc::job_tres(id)
+    fn job(&self, id: u32) -> Option<StoredJob> {
+        rpc::job(id)
     }
 }
 

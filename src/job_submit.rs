@@ -1,30 +1,37 @@
 //! `job_submit_gpu_mem.so`: decides on each request in the controller. As it is loaded, the Slurm
-//! layer also declares `gpu_mem` shared; see `slurm/compat/`.
+//! layer also declares `gpu_mem` shared, and installs `scheduler.rs`.
 
 use std::cell::OnceCell;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use gpu_mem_model::placement::cluster::{Cluster, Node, NodeFault};
+use gpu_mem_model::placement::hooks::Dependant;
 use gpu_mem_model::placement::node_gres::{CardSize, type_under_untyped_count};
+use gpu_mem_model::placement::rules::Rules;
 use gpu_mem_model::request::{RawRequest, Stage, decide};
 use gpu_mem_model::{Result, quoted};
 
+use crate::scheduler::rules;
 use crate::slurm::compat;
 use crate::slurm::conf::SLURM_VERSION;
 use crate::slurm::hooks::job_submit::{Controller, JobSubmitPlugin};
+use crate::slurm::hooks::scheduler as hooks;
 use crate::slurm::job_desc::JobDesc;
+use crate::slurm::job_record::Job;
 use crate::slurm::node_table::{self, GresState};
 use crate::slurm::partitions::Partition;
 
 pub struct JobSubmit;
 
 impl JobSubmitPlugin for JobSubmit {
-    fn submit(job: &mut JobDesc, controller: Controller) -> Result<Option<String>> {
+    fn submit(job: &mut JobDesc, controller: Controller) -> Result {
         let names = job.partitions.clone();
         let find = |name| controller.partitions.find(name);
         let cluster = LockedCluster {
             controller,
+            rules: rules(),
+            has_reservation: job.has_reservation,
             partition_names: names.as_deref(),
             partitions: match &names {
                 Some(names) => names.split(',').map(Some).map(find).collect(),
@@ -40,17 +47,19 @@ impl JobSubmitPlugin for JobSubmit {
         )
     }
 
-    fn update(
-        update: &mut JobDesc,
-        is_running_share: bool,
-        controller: Controller,
-    ) -> Result<Option<String>> {
+    fn update(update: &mut JobDesc, job: Job, controller: Controller) -> Result {
+        let share = job.share();
         let stage = Stage::Update {
-            resizes_running_share: is_running_share && update.sets_node_count,
-            sets_excluded_nodes: update.has_excluded_nodes(),
+            resizes_launching_share: share.is_some()
+                && update.sets_node_count
+                && job.has_launching_step(controller.conf),
+            stored_scope: share.map(|share| share.cards.scope()),
         };
         let cluster = LockedCluster {
             controller,
+            rules: rules(),
+            // It may have one, which an update does not tell.
+            has_reservation: true,
             partition_names: None,
             partitions: None,
         };
@@ -58,14 +67,11 @@ impl JobSubmitPlugin for JobSubmit {
     }
 }
 
-fn decide_and_apply(
-    job: &mut JobDesc,
-    stage: Stage,
-    cluster: &LockedCluster,
-) -> Result<Option<String>> {
+fn decide_and_apply(job: &mut JobDesc, stage: Stage, cluster: &LockedCluster) -> Result {
     let request = RawRequest {
         stage,
         lists: &job.lists(),
+        size: job.size,
         tres_bind: &job.tres_bind,
         wants_whole_nodes: job.wants_whole_nodes,
         // Only a command holds these as options of their own.
@@ -75,14 +81,17 @@ fn decide_and_apply(
     let decision = decide(&request, cluster, SLURM_VERSION)?;
     job.set_lists(&decision.lists);
     job.exclude(&decision.excluded_nodes);
-    if decision.keeps_from_stepmgr {
-        job.keep_from_stepmgr();
+    if let Some(count) = decision.node_count {
+        job.set_node_count(count);
     }
-    Ok(decision.notice)
+    Ok(())
 }
 
 struct LockedCluster<'a> {
     controller: Controller<'a>,
+    rules: Arc<Rules>,
+    /// Its cards are the job's, even those that are kept whole.
+    has_reservation: bool,
     /// `None` for the default partition.
     partition_names: Option<&'a str>,
     /// `None` if any is unknown, for which Slurm has its own message. Every node is then in reach.
@@ -99,6 +108,7 @@ impl Cluster for LockedCluster<'_> {
                     .partitions
                     .as_ref()
                     .is_none_or(|all| all.iter().any(has_it)),
+                cluster: self,
                 gpu_mem: OnceCell::new(),
             }
         }))
@@ -106,7 +116,16 @@ impl Cluster for LockedCluster<'_> {
 
     fn check_setup(&self) -> Result {
         self.controller.conf.settings().check()?;
-        compat::check_controller()
+        compat::check_controller()?;
+        hooks::check(Dependant::EveryShare)?;
+        if self.rules.keeps_any_whole() {
+            self.check_can_choose_cards()?;
+        }
+        Ok(())
+    }
+
+    fn check_can_choose_cards(&self) -> Result {
+        hooks::check(Dependant::ChoiceOfCards)
     }
 
     fn reach(&self) -> String {
@@ -119,7 +138,7 @@ impl Cluster for LockedCluster<'_> {
 
     fn gives_only_whole_nodes(&self) -> bool {
         let partitions = self.partitions.as_ref();
-        partitions.is_some_and(|all| all.iter().all(|partition| partition.gives_whole_nodes))
+        partitions.is_some_and(|all| all.iter().all(|partition| partition.gives_whole_nodes()))
     }
 
     /// Cached for a second: this scans every node, and runs for each submission.
@@ -137,15 +156,12 @@ impl Cluster for LockedCluster<'_> {
         });
         names.clone()
     }
-
-    fn can_free_jobs_unseen(&self) -> bool {
-        self.controller.conf.has_controller_prolog()
-    }
 }
 
 struct LockedNode<'a> {
     node: node_table::Node<'a>,
     is_in_reach: bool,
+    cluster: &'a LockedCluster<'a>,
     /// Looked up only for a node that gets that far.
     gpu_mem: OnceCell<Option<GresState<'a>>>,
 }
@@ -179,8 +195,25 @@ impl<'a> Node for LockedNode<'a> {
         let card = |(&mib, gpu_type): (&u64, Option<&'a str>)| CardSize {
             gpu_type: gpu_type.or(only_type),
             mib,
+            count: 1,
         };
         Some(pools.iter().zip(gpu_mem.types()).map(card).collect())
+    }
+
+    /// The least over the job's partitions that have the node.
+    fn kept_whole(&self) -> usize {
+        let LockedCluster {
+            rules, partitions, ..
+        } = self.cluster;
+        let own = partitions
+            .iter()
+            .flatten()
+            .filter(|partition| partition.has_node(self.node.index));
+        let kept =
+            own.map(|partition| rules.of_partition(partition.name()).kept_whole(self.name()));
+        kept.min()
+            .filter(|_| !self.cluster.has_reservation)
+            .unwrap_or(0)
     }
 
     fn fault(&self) -> Option<NodeFault> {
@@ -189,8 +222,7 @@ impl<'a> Node for LockedNode<'a> {
 }
 
 fn fault_of(node: node_table::Node, gpu_mem: GresState) -> Option<NodeFault> {
-    // Our plugin gives every card cores that the controller takes. The pools that Slurm makes up have none.
-    if gpu_mem.registered_count().is_some_and(|count| count > 0) && !gpu_mem.any_card_has_cores() {
+    if gpu_mem.is_bare_count() {
         return Some(NodeFault::BareCount);
     }
     (gpu_mem.pools().is_empty() && node.takes_jobs()).then_some(NodeFault::CardsNotReported)

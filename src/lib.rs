@@ -5,5 +5,6 @@
 pub mod cli_filter;
 pub mod gres;
 pub mod job_submit;
+pub mod scheduler;
 pub mod slurm;
 pub mod spank;

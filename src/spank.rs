@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use gpu_mem_model::Result;
-use gpu_mem_model::report::usage::{CardUse, Figures, Notice};
+use gpu_mem_model::report::usage::{CardUse, Figures, Notice, add_share_to_comment};
 use gpu_mem_state::grant::Grant;
 use gpu_mem_state::job::JobFolder;
 use gpu_mem_state::records::NodeFolder;
@@ -38,7 +38,13 @@ fn report(context: &Context, conf: Conf) -> Option<()> {
     let highest = Figures::highest(cards.iter().map(|card| card.figures));
     let was_measured = highest.enough() > 0;
     if grant.peak_in_admin_comment && was_measured {
-        rpc::edit_admin_comment(grant.job, |comment| highest.add_to_comment(comment));
+        rpc::edit_admin_comment(grant.job, |comment| {
+            let comment = highest.add_to_comment(comment);
+            match &grant.cards[..] {
+                [first, _, ..] => add_share_to_comment(first.mib, &comment),
+                _ => comment,
+            }
+        });
     }
     if !grant.peak_notice {
         return None;

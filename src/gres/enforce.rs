@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use gpu_mem_limits::Limiter;
 use gpu_mem_limits::terms::{self, StepShare};
 use gpu_mem_model::node::cards::CardTable;
-use gpu_mem_model::node::environment::{SHARE_VARIABLE, Target};
+use gpu_mem_model::node::environment::{Target, share_variables, step_limit_variable};
 use gpu_mem_state::grant::{CardShare, Grant, distinct_cards};
 use gpu_mem_state::job::{JobFolder, Welcome};
 use gpu_mem_state::other_steps::Presence;
@@ -46,6 +46,10 @@ impl gpu_mem_limits::Environment for Environment<'_> {
 /// A step that holds none of its job's share is not limited, but is still watched as part of the job.
 pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held: &Held) {
     gpu_mem_limits::lift_inherited(env);
+    let mib = lower_to_own_limit(env, step, held);
+    if lacks_a_card(step, held, table) {
+        return refuse_share_with_no_card(step);
+    }
     let Some(table) = table else { return };
     let node = NodeFolder::new(step.node);
     if step.job_shares.is_empty() {
@@ -62,10 +66,47 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held
         let uuids = held.cards.iter().filter_map(|&card| uuid_of(card, table));
         let share = StepShare {
             number: step.step,
-            mib: held.count,
+            mib,
             uuids: uuids.collect(),
         };
         limiter.hold(&terms::for_step(&grant, &folder, &share), env);
+    }
+}
+
+/// The step's MiB on this node. In a job of several cards Slurm gives a step the job's size on each of
+/// its cards, and srun tells of a smaller one.
+fn lower_to_own_limit(env: &mut Environment, step: &Step, held: &Held) -> u64 {
+    let name = step_limit_variable(step.job);
+    let Some(limit) = env.get(&name).and_then(|mib| mib.parse::<u64>().ok()) else {
+        return held.count;
+    };
+    // A step that this one starts has its own request.
+    env.unset(&name);
+    let mib = held
+        .count
+        .min(limit.saturating_mul(held.cards.len() as u64));
+    if mib > 0 {
+        env.set_all(&share_variables(mib, held.cards.len()));
+    }
+    mib
+}
+
+fn lacks_a_card(step: &Step, held: &Held, table: Option<&CardTable>) -> bool {
+    let is_known = |card| table.is_some_and(|table| card < table.cards.len());
+    let mut of_job = step.job_shares.iter();
+    of_job.any(|share| !share.card.is_some_and(is_known)) || held.count > 0 && held.cards.is_empty()
+}
+
+/// It would run with no limit, and on whichever GPU it found.
+fn refuse_share_with_no_card(step: &Step) {
+    let (job, node) = (step.job, step.node);
+    log::error!(
+        "job {job} fails: its share is on no GPU that this slurmd has; run `sgpumem check`"
+    );
+    if !step.is_extern() {
+        process::fail_tasks(format!(
+            "gpu_mem: this step cannot run, as its share is on no GPU that {node} has. Submit the job again, and tell the administrator"
+        ));
     }
 }
 
@@ -94,10 +135,11 @@ fn grant_of(step: &Step, table: &CardTable) -> Grant {
 fn welcome(step: &Step, table: &CardTable, grant: &Grant, folder: &JobFolder) -> Welcome {
     let positions = step.job_shares.iter().filter_map(|share| share.card);
     let selection = cards::select(positions.collect(), Target::Job);
-    let mut variables = vec![(SHARE_VARIABLE.to_owned(), grant.total_mib().to_string())];
-    for (name, value) in naming::for_cards(table, Target::Job, &selection) {
-        variables.push((name.to_owned(), value));
-    }
+    let sizes = share_variables(grant.total_mib(), step.job_shares.len());
+    let all = sizes
+        .into_iter()
+        .chain(naming::for_cards(table, Target::Job, &selection));
+    let mut variables: Vec<_> = all.map(|(name, value)| (name.to_owned(), value)).collect();
     if let Some(limiter) = gpu_mem_limits::configured(&table.conf) {
         limiter.hold(&terms::for_job(grant, folder), &mut variables);
     }

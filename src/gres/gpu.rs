@@ -62,8 +62,7 @@ impl GresPlugin for Gpu {
 
     fn set_task_env(env: &mut Environment, task: &Task, table: &CardTable) {
         let Some(bound) = &task.bound else { return };
-        let is_renumbered = devices::are_constrained() || task.held.cards != task.step.positions;
-        let selection = cards::select_for_task(task.step, bound, is_renumbered, table);
+        let selection = cards::select_for_task(task.step, bound, task.is_renumbered(), table);
         let variables = naming::for_cards(table, Target::Step, &selection);
         if task.is_verbose {
             report_binding(&task.held.cards, bound, &variables);

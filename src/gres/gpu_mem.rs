@@ -6,8 +6,11 @@ use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::node::config::{NodeConfig, Site};
 use gpu_mem_model::node::cores::Topology;
-use gpu_mem_model::node::environment::{self, SHARE_VARIABLE, Selection, Target};
+use gpu_mem_model::node::environment::{
+    self, PER_GPU_VARIABLE, SHARE_VARIABLE, Selection, Target, share_variables,
+};
 use gpu_mem_model::node::{Resolved, resolve};
+use gpu_mem_model::request::binding;
 use gpu_mem_model::{GPU_MEM, Result, refuse};
 use gpu_mem_state::records::{Loaded, NodeFolder};
 use gpu_mem_vendor::naming;
@@ -15,11 +18,11 @@ use gpu_mem_vendor::naming;
 use super::{cards, enforce};
 use crate::slurm::conf::SLURM_VERSION;
 use crate::slurm::config_load::{ConfigLoad, OwnNode};
-use crate::slurm::devices;
 use crate::slurm::env::Environment;
 use crate::slurm::hooks::gres::{GresPlugin, Held, Task};
 use crate::slurm::records::Records;
 use crate::slurm::step::Step;
+use crate::slurm::{devices, process};
 
 /// Where `make install` puts the guard.
 const INSTALLED_GUARD: &str = match option_env!("GPU_MEM_GUARD_PATH") {
@@ -62,17 +65,13 @@ impl GresPlugin for GpuMem {
         if held.count == 0 {
             // The job may have been submitted from inside one that has a share.
             env.unset(SHARE_VARIABLE);
+            env.unset(PER_GPU_VARIABLE);
             let selection = cards::select(whole_gpus(env, target)?, target);
             env.set_all(&naming::true_names(table?, &selection));
             return Some(selection);
         }
-        if table.is_none() || held.cards.is_empty() {
-            log::error!(
-                "a job holds gpu_mem but no known GPU, and will see none; see slurmd's log"
-            );
-        }
         let selection = cards::select(held.cards.clone(), target);
-        env.set(SHARE_VARIABLE, &held.count.to_string());
+        env.set_all(&share_variables(held.count, held.cards.len()));
         env.set_all(&naming::for_cards(
             table.unwrap_or(&CardTable::default()),
             target,
@@ -97,8 +96,9 @@ impl GresPlugin for GpuMem {
 
     fn set_task_env(env: &mut Environment, task: &Task, table: &CardTable) {
         if task.held.count > 0 {
-            // A share is on one card, whatever the binding. `gres/gpu` has cleared its variables.
-            return env.set_all(&naming::for_cards(table, Target::Step, task.step));
+            // `gres/gpu` has cleared its variables.
+            let selection = bound_cards(env, task, table);
+            return env.set_all(&naming::for_cards(table, Target::Step, &selection));
         }
         // Confined with allow-task-sharing, `gres/gpu` has counted from 0 itself.
         if task.step.visible.is_some() && !devices::are_constrained() {
@@ -108,6 +108,37 @@ impl GresPlugin for GpuMem {
             let selection = cards::select_for_task(task.step, &bound, false, table);
             env.set_all(&naming::true_names(table, &selection));
         }
+    }
+}
+
+/// The cards of a step's share that one task is to use.
+fn bound_cards(env: &Environment, task: &Task, table: &CardTable) -> Selection {
+    let step = task.step;
+    if step.positions.len() == 1 {
+        return step.clone();
+    }
+    let runs_on = process::runs_on();
+    let is_near = |&position: &usize| {
+        let ranges = table
+            .cards
+            .get(position)
+            .map_or(&[][..], |card| &card.near_cpus);
+        ranges.iter().cloned().flatten().any(&runs_on)
+    };
+    let by_gpu_bind = || {
+        let (tres_bind, local_task) = (env.get("SLURM_TRES_BIND")?, env.get("SLURM_LOCALID")?);
+        let near: Vec<_> = step.positions.iter().map(is_near).collect();
+        binding::ranks_for_task(&tres_bind, local_task.parse().ok()?, &near)
+    };
+    // Slurm's own binding comes first, as it may have confined the task to those cards.
+    let by_slurm = task
+        .bound
+        .as_ref()
+        .filter(|bound| bound.len() < step.positions.len());
+    match (by_slurm, by_gpu_bind()) {
+        (Some(bound), _) => cards::select_for_task(step, bound, task.is_renumbered(), table),
+        (None, Some(ranks)) => cards::select_for_task(step, &ranks, true, table),
+        (None, None) => step.clone(),
     }
 }
 
@@ -130,6 +161,7 @@ fn load_own_node(config: NodeConfig, node: &OwnNode, load: &ConfigLoad) -> Resul
         log::info!("warning: {warning}");
     }
     if let Some(table) = &mut resolved.table {
+        NodeFolder::new(node.name).check_can_load(table)?;
         find_guard(&mut table.conf);
         if !load.is_dry_run() {
             let loaded = Loaded {

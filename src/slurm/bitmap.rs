@@ -31,6 +31,34 @@ impl Bitmap<'_> {
     }
 }
 
+/// A bitmap that we free.
+pub struct OwnedBitmap(*mut sys::bitstr_t);
+
+impl OwnedBitmap {
+    pub fn empty(size: usize) -> Self {
+        Self(give(size, &[]))
+    }
+
+    pub fn copy_of(bitmap: Bitmap) -> Self {
+        Self(bitmap.give_copy())
+    }
+
+    pub fn get(&self) -> Bitmap<'_> {
+        Bitmap(self.0, PhantomData)
+    }
+
+    pub fn as_ptr(&self) -> *mut sys::bitstr_t {
+        self.0
+    }
+}
+
+impl Drop for OwnedBitmap {
+    fn drop(&mut self) {
+        // SAFETY: it is ours, and from Slurm's allocator.
+        unsafe { sys::slurm_bit_free(&mut self.0) }
+    }
+}
+
 /// The bits that are set, or `None` for null.
 ///
 /// # Safety

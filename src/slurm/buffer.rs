@@ -24,6 +24,21 @@ impl Buffer<'_> {
         }
     }
 
+    /// The bytes that have yet to be unpacked.
+    pub fn unread(&self) -> &[u8] {
+        // SAFETY: promised to `new`; `head` has `size` bytes.
+        let (all, read) = unsafe {
+            (
+                slice(
+                    sys::buf_t_head(self.0).cast(),
+                    sys::buf_t_size(self.0) as usize,
+                ),
+                sys::buf_t_processed(self.0) as usize,
+            )
+        };
+        all.get(read..).unwrap_or_default()
+    }
+
     pub fn pack_block(&mut self, bytes: &[u8]) {
         // SAFETY: promised to `new`; Slurm only reads the bytes.
         unsafe { sys::slurm_packmem(bytes.as_ptr().cast_mut().cast(), bytes.len() as u32, self.0) }

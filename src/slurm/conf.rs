@@ -38,7 +38,6 @@ impl<'a> Conf<'a> {
                 gres_types: owned(conf.gres_plugins),
                 job_submit_plugins: owned(conf.job_submit_plugins),
                 cli_filter_plugins: owned(conf.cli_filter_plugins),
-                slurmctld_parameters: owned(conf.slurmctld_params),
                 scatters_shares: sys::scatters_shares(conf),
             }
         }
@@ -50,11 +49,10 @@ impl<'a> Conf<'a> {
         unsafe { owned(self.raw().slurm_conf) }.into()
     }
 
-    /// `PrologSlurmctld` or a burst buffer. A job that is cancelled while one runs is freed with no
-    /// call to any GRES plugin.
-    pub fn has_controller_prolog(self) -> bool {
-        // SAFETY: the member is null or a string.
-        !self.raw().prolog_slurmctld.is_null() || unsafe { name(self.raw().bb_type) }.is_some()
+    /// `LL_SHARED_GRES`.
+    pub fn spreads_shared_gres(self) -> bool {
+        // SAFETY: the accessor only reads.
+        unsafe { sys::spreads_shared_gres(self.raw()) }
     }
 
     /// slurmd and slurmstepd have this symbol and the controller has not, hence dlsym.

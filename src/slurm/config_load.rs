@@ -1,5 +1,6 @@
 //! What a GRES plugin can learn of a node while Slurm loads that node's config.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, ptr};
 
 use gpu_mem_model::hostlist;
@@ -8,7 +9,7 @@ use gpu_mem_model::node::cores::Topology;
 
 use super::conf::Conf;
 use super::memory::{c_string, take_text};
-use super::node_table::{NodeTable, configured_gres};
+use super::node_table::{Node, NodeTable, configured_gres};
 use super::records::Records;
 use super::sys::{self, SUCCESS};
 
@@ -130,22 +131,27 @@ impl<'a> ConfigLoad<'a> {
             .unwrap_or_default()
     }
 
-    /// The controller does not say which cloud node it is loading. It goes through them in order,
-    /// so this is the first with as many CPUs whose cards it does not know yet. `None` in slurmd.
+    /// The controller does not say which cloud node it is loading. It goes through them in order, so
+    /// this is the next with as many CPUs whose cards it does not know yet. `None` in slurmd.
     pub fn cores_of_cloud_node(&self) -> Option<u32> {
+        /// Where the last search ended.
+        static LAST: AtomicUsize = AtomicUsize::new(0);
         if self.raw.in_slurmd {
             return None;
         }
         // SAFETY: slurmctld loads cloud nodes while it builds its node table.
         let table = unsafe { NodeTable::locked() };
+        let last = LAST.load(Ordering::Relaxed);
         let alike = || {
-            table
-                .gpu_mem_nodes()
-                .filter(|(node, _)| node.cpus() == self.raw.cpu_cnt)
+            let before = table.nodes().take_while(move |node| node.index < last);
+            let in_turn = table.nodes_from(last).chain(before);
+            in_turn.filter(|node| node.cpus() == self.raw.cpu_cnt && node.gpu_mem().is_some())
         };
-        let (node, _) = alike()
-            .find(|(_, state)| state.pools().is_empty())
+        let is_unknown = |node: &Node| node.gpu_mem().is_some_and(|state| state.pools().is_empty());
+        let node = alike()
+            .find(|node| node.is_cloud() && is_unknown(node))
             .or_else(|| alike().next())?;
+        LAST.store(node.index, Ordering::Relaxed);
         Some(node.cores())
     }
 

@@ -58,7 +58,7 @@ macro_rules! export_gres {
             init() -> c_int = gres::init::<$plugin>;
             gres_p_node_config_load(records: *mut xlist, node: *mut node_config_load_t) -> c_int = gres::load_config::<$plugin>;
             gres_p_send_stepd(buffer: *mut buf_t) = gres::send_table::<$plugin>;
-            gres_p_recv_stepd(buffer: *mut buf_t) = gres::receive_table;
+            gres_p_recv_stepd(buffer: *mut buf_t) = gres::receive_table::<$plugin>;
             gres_p_get_devices() -> *mut xlist = gres::devices;
             gres_p_job_set_env(env: gres::RawEnv, cards: *mut bitstr_t, count: u64, flags: u32) = gres::set_job_env::<$plugin>;
             gres_p_step_set_env(env: gres::RawEnv, cards: *mut bitstr_t, count: u64, flags: u32) = gres::set_step_env::<$plugin>;
@@ -77,7 +77,7 @@ macro_rules! export_gres {
 macro_rules! export_gres_prolog {
     ($plugin:ty) => {
         $crate::export! {
-            gres_p_prep_build_env(job: *mut gres_job_state_t) -> *mut gres_prep_t = gres::copy_allocation::<$plugin>;
+            gres_p_prep_build_env(job: *mut gres_job_state_t) -> *mut gres_prep_t = gres::copy_allocation;
             gres_p_prep_set_env(env: gres::RawEnv, job: *mut gres_prep_t, node: c_int) = gres::set_prolog_env::<$plugin>;
         }
     };
@@ -89,7 +89,7 @@ macro_rules! export_gres_prolog {
 macro_rules! export_gres_prolog {
     ($plugin:ty) => {
         $crate::export! {
-            gres_p_epilog_build_env(job: *mut gres_job_state_t) -> *mut gres_prep_t = gres::copy_allocation::<$plugin>;
+            gres_p_epilog_build_env(job: *mut gres_job_state_t) -> *mut gres_prep_t = gres::copy_allocation;
             gres_p_epilog_set_env(env: gres::RawEnv, job: *mut gres_prep_t, node: c_int) = gres::set_prolog_env::<$plugin>;
         }
     };
@@ -114,12 +114,13 @@ macro_rules! export_gres_info {
     };
 }
 
-/// Exports a [`crate::slurm::hooks::job_submit::JobSubmitPlugin`].
+/// Exports a [`crate::slurm::hooks::job_submit::JobSubmitPlugin`], which as it is loaded installs a
+/// [`crate::slurm::hooks::scheduler::SchedulerPlugin`].
 #[macro_export]
 macro_rules! export_job_submit {
-    ($plugin:ty) => {
+    ($plugin:ty, $scheduler:ty) => {
         $crate::export! {
-            init() -> c_int = job_submit::init;
+            init() -> c_int = job_submit::init::<$scheduler>;
             job_submit(job: *mut job_desc_msg_t, user: u32, message: *mut *mut c_char) -> c_int = job_submit::submit::<$plugin>;
         }
         $crate::export_job_modify!($plugin);

@@ -1,6 +1,6 @@
 //! A submission or an update, as the controller has unpacked it.
 
-use gpu_mem_model::request::Scope;
+use gpu_mem_model::request::{Scope, Size};
 
 use super::memory::{TextField, text};
 use super::sys;
@@ -9,7 +9,9 @@ use super::sys;
 pub struct JobDesc<'a> {
     lists: [(Scope, TextField<'a>); 4],
     excluded_nodes: TextField<'a>,
-    flags: &'a mut u64,
+    node_counts: [&'a mut u32; 2],
+    pub size: Size,
+    pub has_reservation: bool,
     pub partitions: Option<String>,
     pub tres_bind: String,
     pub wants_whole_nodes: bool,
@@ -27,6 +29,13 @@ impl<'a> JobDesc<'a> {
                 partitions: text(job.partition).map(String::from),
                 tres_bind: text(job.tres_bind).unwrap_or_default().into(),
                 wants_whole_nodes: sys::takes_whole_nodes(job),
+                size: Size {
+                    nodes: (job.min_nodes != sys::NO_VAL).then_some(job.min_nodes.into()),
+                    tasks: (job.num_tasks != sys::NO_VAL).then_some(job.num_tasks.into()),
+                    tasks_per_node: Some(job.ntasks_per_node.into())
+                        .filter(|count| (1..sys::NO_VAL16.into()).contains(count)),
+                },
+                has_reservation: !job.reservation.is_null(),
                 is_batch: !job.script.is_null(),
                 sets_node_count: job.min_nodes != sys::NO_VAL || !job.req_nodes.is_null(),
                 lists: [
@@ -36,7 +45,7 @@ impl<'a> JobDesc<'a> {
                     (Scope::Socket, TextField::new(&mut job.tres_per_socket)),
                 ],
                 excluded_nodes: TextField::new(&mut job.exc_nodes),
-                flags: &mut job.bitflags,
+                node_counts: [&mut job.min_nodes, &mut job.max_nodes],
             }
         }
     }
@@ -55,18 +64,15 @@ impl<'a> JobDesc<'a> {
         }
     }
 
-    pub fn has_excluded_nodes(&self) -> bool {
-        self.excluded_nodes.get().is_some()
-    }
-
     pub fn exclude(&mut self, nodes: &[String]) {
         if !nodes.is_empty() {
             self.excluded_nodes.append(",", &nodes.join(","));
         }
     }
 
-    pub fn keep_from_stepmgr(&mut self) {
-        // SAFETY: it returns a constant.
-        *self.flags &= !unsafe { sys::stepmgr_flag() };
+    pub fn set_node_count(&mut self, count: u64) {
+        for bound in &mut self.node_counts {
+            **bound = count.try_into().unwrap_or(sys::NO_VAL);
+        }
     }
 }

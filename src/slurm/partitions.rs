@@ -3,18 +3,16 @@
 use std::marker::PhantomData;
 
 use super::bitmap::Bitmap;
-use super::memory::c_string;
+use super::conf::Conf;
+use super::memory::{c_string, name};
 use super::sys;
 
 /// Proof that the partitions cannot change for `'a`.
 #[derive(Clone, Copy)]
 pub struct PartitionTable<'a>(PhantomData<&'a ()>);
 
-pub struct Partition<'a> {
-    nodes: Option<Bitmap<'a>>,
-    /// `OverSubscribe=EXCLUSIVE`.
-    pub gives_whole_nodes: bool,
-}
+#[derive(Clone, Copy)]
+pub struct Partition<'a>(&'a sys::part_record_t);
 
 impl<'a> PartitionTable<'a> {
     /// # Safety
@@ -31,18 +29,45 @@ impl<'a> PartitionTable<'a> {
                 Some(name) => sys::find_part_record(c_string(name).as_ptr().cast_mut()),
                 None => sys::default_part_loc,
             };
-            let record = record.as_ref()?;
-            Some(Partition {
-                nodes: Bitmap::new(sys::part_record_t_node_bitmap(record)),
-                gives_whole_nodes: sys::part_record_t_max_share(record) == 0,
-            })
+            Some(Partition::new(record.as_ref()?))
         }
     }
 }
 
-impl Partition<'_> {
+impl<'a> Partition<'a> {
+    /// # Safety
+    /// The partition lock is held for `'a`.
+    pub(super) unsafe fn new(record: &'a sys::part_record_t) -> Self {
+        Self(record)
+    }
+
+    pub fn name(self) -> Option<&'a str> {
+        // SAFETY: promised to `new`; the member is null or a string.
+        unsafe { name(sys::part_record_t_name(self.0)) }
+    }
+
     /// `index` is a node's position in the controller's table.
-    pub fn has_node(&self, index: usize) -> bool {
-        self.nodes.is_some_and(|nodes| nodes.contains(index))
+    pub fn has_node(self, index: usize) -> bool {
+        // SAFETY: promised to `new`.
+        let nodes = unsafe { Bitmap::new(sys::part_record_t_node_bitmap(self.0)) };
+        nodes.is_some_and(|nodes| nodes.contains(index))
+    }
+
+    /// `OverSubscribe=EXCLUSIVE`.
+    pub fn gives_whole_nodes(self) -> bool {
+        // SAFETY: promised to `new`.
+        unsafe { sys::part_record_t_max_share(self.0) == 0 }
+    }
+
+    /// `LLN`, here or for the cluster.
+    pub fn prefers_idle_nodes(self, conf: Conf) -> bool {
+        // SAFETY: promised to `new`; the accessor only reads.
+        unsafe { sys::prefers_idle_nodes(conf.raw(), self.0) }
+    }
+
+    /// Whether Slurm may put a job on CPUs that are in use, if it finds no idle ones.
+    pub fn may_share_cpus(self, conf: Conf) -> bool {
+        // SAFETY: promised to `new`; the accessor only reads.
+        unsafe { sys::may_share_cpus(conf.raw(), self.0) }
     }
 }

@@ -1,4 +1,4 @@
-//! What a plugin may do to the slurmstepd that has loaded it.
+//! What a plugin may do to the process that has loaded it.
 
 use std::sync::OnceLock;
 
@@ -42,4 +42,22 @@ pub fn fail_tasks(line: String) {
         // SAFETY: the plugin is linked so that it is never unloaded, and `in_child` stays callable.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
+}
+
+/// For srun, whose environment becomes its step's. It has one thread while it reads its options.
+pub fn set_variable(name: &str, value: &str) {
+    // SAFETY: no other thread reads the environment.
+    unsafe { std::env::set_var(name, value) }
+}
+
+/// Whether this process may run on a CPU, by the machine's number for it.
+pub fn runs_on() -> impl Fn(usize) -> bool {
+    // SAFETY: an empty set is all zeros, and the kernel writes no more than its size.
+    let set = unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of::<libc::cpu_set_t>(), &mut set);
+        set
+    };
+    // SAFETY: the CPU is within the set.
+    move |cpu| cpu < libc::CPU_SETSIZE as usize && unsafe { libc::CPU_ISSET(cpu, &set) }
 }

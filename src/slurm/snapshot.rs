@@ -74,7 +74,11 @@ fn jobs() -> Result<Vec<Job>, String> {
                     _ => Phase::Ended,
                 },
                 partitions: owned(job.partition),
-                request: rpc::tres_of(job),
+                request: rpc::lists_of(job),
+                node_count: job.num_nodes.max(1),
+                task_count: Some(job.num_tasks)
+                    .filter(|&tasks| tasks != sys::NO_VAL)
+                    .unwrap_or(1),
                 nodes: owned(job.nodes),
                 holdings: slice(job.gres_detail_str, job.gres_detail_cnt as usize)
                     .iter()
@@ -83,7 +87,10 @@ fn jobs() -> Result<Vec<Job>, String> {
                 admin_comment: owned(job.admin_comment),
             })
             .filter(|job| {
-                job.request.contains("gpu") || job.holdings.iter().any(|held| held.contains("gpu"))
+                let request = job.request.iter().map(|(_, list)| list);
+                request
+                    .chain(&job.holdings)
+                    .any(|list| list.contains("gpu"))
             })
             .collect();
         sys::slurm_free_job_info_msg(reply);

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::placement::choice::Placement;
+use crate::placement::rules::{Rule, Rules};
 use crate::size::parse_mib;
-use crate::syntax::{logical_lines, pairs};
-use crate::{Error, Kind, Place, Result, error, quoted, refuse};
+use crate::syntax::{items, logical_lines, pairs};
+use crate::{Error, Kind, MOST_GPUS, Place, Result, error, hostlist, quoted, refuse};
 
 const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, Grace, Tolerance, MetricsFile, \
-                    PeakNotice and PeakInAdminComment";
+                    PeakNotice, PeakInAdminComment, Placement and KeepWhole";
 
 /// docs/configure.md explains each.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +27,9 @@ pub struct GpuMemConf {
     pub metrics_file: Option<String>,
     pub peak_notice: bool,
     pub peak_in_admin_comment: bool,
+    /// The controller's part, which no slurmstepd is sent.
+    #[serde(skip)]
+    pub rules: Rules,
 }
 
 impl Default for GpuMemConf {
@@ -39,6 +44,7 @@ impl Default for GpuMemConf {
             metrics_file: None,
             peak_notice: true,
             peak_in_admin_comment: false,
+            rules: Rules::default(),
         }
     }
 }
@@ -61,21 +67,61 @@ impl GpuMemConf {
     }
 
     fn set_all(&mut self, line: &str) -> Result {
+        let (mut rule, mut scope, mut site_key) = (Rule::default(), None, None);
         for (key, value) in pairs(line)? {
-            self.set(key, value)?;
+            match key.to_ascii_lowercase().as_str() {
+                "partitionname" | "nodename" if scope.is_some() => refuse!(
+                    OwnSetting,
+                    "the line has more than one PartitionName or NodeName",
+                    "write a line for each"
+                ),
+                "partitionname" | "nodename" => scope = Some((key, value)),
+                "placement" => rule.placement = Some(parse_placement(key, value)?),
+                "keepwhole" => rule.keep_whole = Some(parse_card_count(key, value)?),
+                _ => {
+                    self.set(key, value)?;
+                    site_key = Some(key);
+                }
+            }
         }
+        match (scope, site_key) {
+            (None, _) => self.rules.site = rule.or(self.rules.site),
+            (Some((scope, _)), Some(key)) => refuse!(
+                OwnSetting,
+                "{key} is for the whole site, and cannot go with {scope}",
+                "put it on a line of its own"
+            ),
+            (Some((key, names)), None) if key.eq_ignore_ascii_case("nodename") => {
+                self.set_for_nodes(names, rule)?;
+            }
+            (Some((_, names)), None) => {
+                for name in items(names) {
+                    let own = self.rules.partitions.entry(name.to_owned()).or_default();
+                    *own = rule.or(*own);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn set_for_nodes(&mut self, names: &str, rule: Rule) -> Result {
+        let (None, Some(count)) = (rule.placement, rule.keep_whole) else {
+            refuse!(
+                OwnSetting,
+                "a line with NodeName sets KeepWhole and nothing else",
+                "write it as in NodeName=gpu[1-4] KeepWhole=2; Placement is for the site or a partition"
+            );
+        };
+        let nodes = hostlist::expand(names)?.into_iter();
+        self.rules
+            .keep_whole_by_node
+            .extend(nodes.map(|node| (node, count)));
         Ok(())
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result {
         let word = value.to_ascii_lowercase();
-        let wrong = |wanted: &str, example: &str| {
-            let value = quoted(value);
-            error!(
-                OwnSetting,
-                "{key} must be {wanted}, not {value}", "write it as in {key}={example}"
-            )
-        };
+        let wrong = |wanted: &str, example: &str| wrong_value(key, value, wanted, example);
         let switch = || match word.as_str() {
             "yes" | "true" | "on" | "1" => Ok(true),
             "no" | "false" | "off" | "0" => Ok(false),
@@ -118,4 +164,28 @@ impl GpuMemConf {
         }
         Ok(())
     }
+}
+
+fn wrong_value(key: &str, value: &str, wanted: &str, example: &str) -> Error {
+    let value = quoted(value);
+    error!(
+        OwnSetting,
+        "{key} must be {wanted}, not {value}", "write it as in {key}={example}"
+    )
+}
+
+fn parse_placement(key: &str, value: &str) -> Result<Placement> {
+    match value.to_ascii_lowercase().as_str() {
+        "pack" => Ok(Placement::Pack),
+        "spread" => Ok(Placement::Spread),
+        _ => Err(wrong_value(key, value, "pack or spread", "spread")),
+    }
+}
+
+fn parse_card_count(key: &str, value: &str) -> Result<usize> {
+    let count = value
+        .parse()
+        .ok()
+        .filter(|&count| count <= MOST_GPUS as usize);
+    count.ok_or_else(|| wrong_value(key, value, "a number of cards on each node", "2"))
 }

@@ -8,7 +8,7 @@
 
 const NO_CONSUME: &str = "no_consume";
 /// How Slurm prints a type that is absent.
-const NO_TYPE: &str = "(null)";
+pub(crate) const NO_TYPE: &str = "(null)";
 
 /// One `name[:type][:no_consume][:count][(detail)]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,6 +63,12 @@ impl<'a> Entry<'a> {
             after_name,
             detail,
         }
+    }
+
+    /// For a message: quoted, and without the prefix that Slurm has added.
+    pub fn shown(&self) -> String {
+        let fields: Vec<_> = [self.name].into_iter().chain(self.fields()).collect();
+        crate::quoted(&fields.join(":"))
     }
 
     /// Whether it is for this GRES, in any letter case.

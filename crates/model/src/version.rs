@@ -43,9 +43,29 @@ impl SlurmVersion {
         self.is_at_least(23, 11)
     }
 
-    /// Whether the end of one share marks its whole card as free (SchedMD bug 19110).
-    pub fn frees_shared_cards(self) -> bool {
-        self < Self(23, 11, 5)
+    /// Before, Slurm keeps one amount for a job's shared GRES, and not one for each card.
+    pub fn counts_each_card(self) -> bool {
+        self.is_at_least(23, 11)
+    }
+
+    /// Whether a new controller knows a node's cards before it has registered (SchedMD bug 14557).
+    pub fn saves_cards(self) -> bool {
+        self.is_at_least(23, 2)
+    }
+
+    pub fn has_stepmgr(self) -> bool {
+        self.is_at_least(24, 5)
+    }
+
+    /// Whether the copies of nodes that backfill and preemption work on lose the tie between `gpu`
+    /// and `gpu_mem` (SchedMD bug 22235).
+    pub fn unties_copied_nodes(self) -> bool {
+        !self.is_at_least(25, 5)
+    }
+
+    /// Whether a job can start with no GRES or on a node of unknown cards (SchedMD bugs 16121, 14557).
+    pub fn needs_job_tests_mended(self) -> bool {
+        self < Self(23, 2, 2)
     }
 
     /// Whether a GPU's cores must be whole sockets. Before, Slurm obeys any range within the

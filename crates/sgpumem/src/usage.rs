@@ -6,7 +6,7 @@ use std::env;
 use gpu_mem_model::gres::{self, Entry};
 use gpu_mem_model::report::snapshot::{Job, Phase};
 use gpu_mem_model::report::usage::{self, Figures};
-use gpu_mem_model::request::{Request, Scope};
+use gpu_mem_model::request::Share;
 use gpu_mem_model::size::parse_mib;
 use gpu_mem_model::{GPU_MEM, Result, error, hostlist, refuse};
 use gpu_mem_node::programs::run;
@@ -116,18 +116,19 @@ fn ask_nodes(job: u32, node_count: usize) -> Outcome<String> {
     }))
 }
 
-/// The MiB on the job's node at this position. A share for each task is known only as a node's
-/// total, which the holdings give.
+/// The MiB on each card of the job's node at this position. The sum of a node's tasks on one card is
+/// known only from the holdings.
 fn requested(job: &Job, node: usize) -> Option<u64> {
+    let share = Share::of_job(&job.request)?;
     let holdings = job.holdings.get(node).map_or("", String::as_str);
-    if let Some(held) = gres::entries(holdings).find(|entry| entry.is(GPU_MEM)) {
-        return Some(held.count());
-    }
-    let request = Request::parse(&[(Scope::Node, &job.request)]).ok()??;
-    Some(request.share.mib)
+    let held = gres::entries(holdings).find(|entry| entry.is(GPU_MEM) && entry.count() > 0);
+    Some(
+        held.filter(|_| !share.cards.can_be_several())
+            .map_or(share.mib, |held| held.count()),
+    )
 }
 
-/// `request` is the job's MiB on the node, by Slurm.
+/// `request` is the job's MiB on each card, by Slurm.
 fn rows_of_node(node: &str, request: Option<u64>, readings: &[Reading]) -> Vec<Row> {
     let row = |place, request, reading| Row {
         place: Some(place),
@@ -137,7 +138,8 @@ fn rows_of_node(node: &str, request: Option<u64>, readings: &[Reading]) -> Vec<R
     };
     match *readings {
         [] => vec![row(node.to_owned(), request, Reading::default())],
-        [only] => vec![row(node.to_owned(), request, only)],
+        // Cards that NVML has not named have one ledger, for their sum.
+        [only] => vec![row(node.to_owned(), only.share.or(request), only)],
         _ => (0..)
             .zip(readings)
             .map(|(card, &reading)| row(format!("{node}:{card}"), reading.share, reading))
@@ -192,8 +194,11 @@ fn of_finished(id: u32, known: Option<&Job>) -> Result<Row> {
         let arguments = ["-nP", "--noconvert", "-j", &id.to_string(), "-o", field];
         run("sacct", &arguments).unwrap_or_default()
     };
+    let in_controller = known.map_or("", |job| &job.admin_comment);
+    let comment = format!("{in_controller} {}", sacct("AdminComment"));
     let request = known
         .and_then(|job| requested(job, 0))
+        .or_else(|| usage::share_in_comment(&comment))
         .or_else(|| allocated_per_node(&sacct("AllocTRES")));
     if request.is_none() {
         refuse!(
@@ -202,8 +207,7 @@ fn of_finished(id: u32, known: Option<&Job>) -> Result<Row> {
             "check the id. For old jobs it needs AccountingStorageTRES=gres/gpu_mem"
         );
     }
-    let in_controller = known.map_or("", |job| &job.admin_comment);
-    let mut figures = Figures::in_comment(&format!("{in_controller} {}", sacct("AdminComment")));
+    let mut figures = Figures::in_comment(&comment);
     let mut may_have_needed_more = false;
     if figures.enough() == 0 {
         figures.peak = sampled_peak_mib(&sacct("TRESUsageInMax")).unwrap_or(0);

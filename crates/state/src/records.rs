@@ -179,6 +179,27 @@ impl NodeFolder {
         files::replace(&self.0.join("loaded"), READABLE_BY_ALL, &json)
     }
 
+    /// Refuses a table that would put other cards under the jobs that run on the node.
+    pub fn check_can_load(&self, table: &CardTable) -> Result {
+        let has_share = || {
+            self.job_ids()
+                .iter()
+                .any(|&id| !self.job(id).stepds().is_empty())
+        };
+        let has_whole_gpus = || {
+            self.other_steps()
+                .iter()
+                .any(|step| !step.whole_gpus.is_empty())
+        };
+        match self
+            .loaded()
+            .map(|loaded| table.check_positions_stay(&loaded.table))
+        {
+            Some(Err(error)) if has_share() || has_whole_gpus() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// `None` if slurmd has not loaded the plugin since the node booted.
     pub fn read_loaded(&self) -> Result<Option<Loaded>> {
         version::read_record(&self.0.join("loaded"))

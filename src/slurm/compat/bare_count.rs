@@ -4,17 +4,14 @@
 //! The controller ties `gpu` to a shared GRES only while it builds a node, and learns which are
 //! shared only from registrations, which come later. So we hand it one made-up registration first.
 
-use std::thread;
-use std::time::Duration;
-
 use gpu_mem_model::{GPU_MEM, Result, refuse};
 
-use super::threads::{self, OwnThread};
-use crate::slurm::buffer::{Buffer, packed_text};
+use crate::slurm::buffer::packed_text;
 use crate::slurm::conf::Conf;
+use crate::slurm::gres_state::{self, GPU_MEM_ID};
 use crate::slurm::memory::{c_string, give_slice};
-use crate::slurm::node_table::{GresState, Node};
-use crate::slurm::records::gres_id;
+use crate::slurm::node_table::NodeTable;
+use crate::slurm::registration;
 use crate::slurm::sys::{self, SUCCESS};
 
 /// # Safety
@@ -27,7 +24,7 @@ pub unsafe fn declare_shared(conf: Conf) -> Result {
             "add it there in slurm.conf, and slurmctld must be restarted"
         );
     }
-    let registration = registration();
+    let registration = registration::of_one_shared_record();
     // SAFETY: the buffer owns a copy in Slurm's memory, and Slurm only reads the name.
     let result = unsafe {
         let buffer =
@@ -44,42 +41,59 @@ pub unsafe fn declare_shared(conf: Conf) -> Result {
             "see the start of its log, and please report it"
         );
     }
-    // SAFETY: the caller's promise.
-    unsafe { threads::spawn("gpu_mem", tie_older_nodes) };
     Ok(())
 }
 
 /// A node that Slurm restores from saved state, or keeps over a reconfigure, has the flags
-/// of the time before it offered `gpu_mem`. No hook runs after that, so a thread waits for
-/// the node table, which a backup controller builds only when it takes over, and ends.
-fn tie_older_nodes(thread: &mut OwnThread) {
-    let mut pause = Duration::from_millis(1);
-    loop {
-        let has_nodes = thread.with_nodes_locked_for_writing(|table| {
-            for (node, gpu_mem) in table.gpu_mem_nodes() {
-                // SAFETY: under the write lock.
-                unsafe { tie_to_gpus(node, gpu_mem) };
+/// of the time before it offered `gpu_mem`.
+///
+/// # Safety
+/// The node lock is held for writing.
+pub unsafe fn tie_older_nodes(table: NodeTable) {
+    for (node, gpu_mem) in table.gpu_mem_nodes() {
+        // SAFETY: the caller's promise. The list exists, so Slurm does not replace it.
+        unsafe {
+            if mark_shared(gpu_mem.state) {
+                let mut states = sys::node_record_t_gres_list(node.record);
+                sys::gres_init_node_config(c_string(node.gres()).as_ptr().cast_mut(), &mut states);
             }
-            table.nodes().next().is_some()
-        });
-        if has_nodes {
-            return;
         }
-        thread::sleep(pause);
-        pause = (pause + Duration::from_millis(1)).min(Duration::from_millis(200));
     }
 }
 
+/// Returns whether the mark was missing.
+///
 /// # Safety
-/// The node lock is held for writing.
-unsafe fn tie_to_gpus(node: Node, gpu_mem: GresState) {
-    // SAFETY: the caller's promise. The list exists, so Slurm does not replace it.
+/// `state` is a GRES state that no other thread uses.
+unsafe fn mark_shared(state: *mut sys::gres_state_t) -> bool {
+    // SAFETY: the caller's promise.
     unsafe {
-        let flags = sys::gres_state_t_config_flags(gpu_mem.state);
-        if flags & sys::GRES_CONF_SHARED == 0 {
-            sys::gres_state_t_set_config_flags(gpu_mem.state, flags | sys::GRES_CONF_SHARED);
-            let mut states = sys::node_record_t_gres_list(node.record);
-            sys::gres_init_node_config(c_string(node.gres()).as_ptr().cast_mut(), &mut states);
+        let flags = sys::gres_state_t_config_flags(state);
+        sys::gres_state_t_set_config_flags(state, flags | sys::GRES_CONF_SHARED);
+        flags & sys::GRES_CONF_SHARED == 0
+    }
+}
+
+/// Under stepmgr one slurmstepd places the job's steps. It unpacks the job before it learns that
+/// `gpu_mem` is shared, and would give a second step no card.
+///
+/// # Safety
+/// This is slurmstepd, before it has started its threads.
+pub unsafe fn tell_stepmgr_gres_is_shared() {
+    // SAFETY: the caller's promise. From 24.05 slurmstepd has this variable, which is null or that job.
+    unsafe {
+        let variable = libc::dlsym(libc::RTLD_DEFAULT, c"job_step_ptr".as_ptr());
+        let job = variable.cast::<*const sys::job_record_t>().as_ref();
+        let Some(&job) = job.filter(|job| !job.is_null()) else {
+            return;
+        };
+        for list in [
+            sys::job_record_t_gres_list_req(job),
+            sys::job_record_t_gres_list_alloc(job),
+        ] {
+            for state in gres_state::with_id(list, *GPU_MEM_ID) {
+                mark_shared(state);
+            }
         }
     }
 }
@@ -98,41 +112,5 @@ pub fn tell_stepd_gres_is_shared(packed: &mut [u8]) {
         None => log::error!(
             "cannot tell slurmstepd that gpu_mem is shared, so binding tasks to it will fail"
         ),
-    }
-}
-
-/// What a slurmd with one shared `gpu_mem` record would send.
-fn registration() -> Vec<u8> {
-    let (records, count, cpus) = (1u16, 1u64, 1u32);
-    let (cores, links, gres_type, unique_id) = (None, None, None, None);
-    [
-        &protocol_version()[..],
-        &records.to_be_bytes(),
-        &sys::GRES_MAGIC.to_be_bytes(),
-        &count.to_be_bytes(),
-        &cpus.to_be_bytes(),
-        &(sys::GRES_CONF_HAS_FILE | sys::GRES_CONF_SHARED).to_be_bytes(),
-        &gres_id(GPU_MEM).to_be_bytes(),
-        &[cores, links, Some(GPU_MEM), gres_type, unique_id]
-            .map(packed_text)
-            .concat(),
-    ]
-    .concat()
-}
-
-/// The first two bytes of what Slurm itself would send.
-fn protocol_version() -> Vec<u8> {
-    // SAFETY: the buffer is ours from its making to its freeing.
-    unsafe {
-        let buffer = sys::slurm_init_buf(64);
-        sys::gres_node_config_pack(buffer);
-        let version = Buffer::new(buffer)
-            .packed()
-            .iter()
-            .copied()
-            .take(2)
-            .collect();
-        sys::slurm_free_buf(buffer);
-        version
     }
 }

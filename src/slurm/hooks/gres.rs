@@ -16,7 +16,7 @@ use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::records::Records;
 use crate::slurm::step::Step;
 use crate::slurm::sys::{self, ERROR, SUCCESS};
-use crate::slurm::{card_table, compat, prolog};
+use crate::slurm::{card_table, compat, devices, prolog};
 
 pub type RawEnv = *mut *mut *mut c_char;
 
@@ -39,6 +39,13 @@ pub struct Task<'a> {
     pub bound: Option<Vec<usize>>,
     /// `--gpu-bind=verbose`.
     pub is_verbose: bool,
+}
+
+impl Task<'_> {
+    /// Whether `bound` has ranks among the step's cards, and not positions.
+    pub fn is_renumbered(&self) -> bool {
+        devices::are_constrained() || self.held.cards != self.step.positions
+    }
 }
 
 /// A table is `None` on a node where the plugin has no cards.
@@ -123,7 +130,7 @@ pub unsafe fn send_table<P: GresPlugin>(buffer: *mut sys::buf_t) {
 }
 
 /// slurmstepd, as root, at its start.
-pub unsafe fn receive_table(buffer: *mut sys::buf_t) {
+pub unsafe fn receive_table<P: GresPlugin>(buffer: *mut sys::buf_t) {
     // SAFETY: Slurm passes the buffer that it is unpacking.
     let mut buffer = unsafe { Buffer::new(buffer) };
     catch_panics("recv_stepd", (), || {
@@ -131,6 +138,10 @@ pub unsafe fn receive_table(buffer: *mut sys::buf_t) {
             let table =
                 CardTable::from_payload(payload).inspect_err(|error| log::error!("{error}"));
             card_table::store(table.ok());
+        }
+        if P::IS_SHARED {
+            // SAFETY: this is slurmstepd, at its start.
+            unsafe { compat::tell_stepmgr_gres_is_shared() };
         }
     });
 }
@@ -241,14 +252,9 @@ pub unsafe fn reset_clocks<P: GresPlugin>() {
 
 /// slurmctld, as SlurmUser and under its job and node locks, when a job starts and just after it
 /// is freed; slurmd, as root, when it runs a prolog itself.
-pub unsafe fn copy_allocation<P: GresPlugin>(
-    job: *mut sys::gres_job_state_t,
-) -> *mut sys::gres_prep_t {
+pub unsafe fn copy_allocation(job: *mut sys::gres_job_state_t) -> *mut sys::gres_prep_t {
     // SAFETY: the locks are as above, and `job` is the hook's argument.
     catch_panics("prep_build_env", ptr::null_mut(), || unsafe {
-        if P::IS_SHARED {
-            compat::keep_shared_cards_taken();
-        }
         prolog::copy_allocation(job)
     })
 }

@@ -5,9 +5,11 @@ use std::ptr;
 
 use gpu_mem_model::Result;
 
+use super::scheduler::{self, SchedulerPlugin};
 use crate::slurm::compat;
 use crate::slurm::conf::Conf;
 use crate::slurm::job_desc::JobDesc;
+use crate::slurm::job_record::Job;
 use crate::slurm::memory::TextField;
 use crate::slurm::node_table::NodeTable;
 use crate::slurm::panic_boundary::catch_panics;
@@ -22,25 +24,23 @@ pub struct Controller<'a> {
     pub partitions: PartitionTable<'a>,
 }
 
-/// `Ok` may hold a notice for the user.
 pub trait JobSubmitPlugin {
-    fn submit(job: &mut JobDesc, controller: Controller) -> Result<Option<String>>;
+    fn submit(job: &mut JobDesc, controller: Controller) -> Result;
 
-    /// `update` has only the values that change. `is_running_share` is found out only on the
-    /// releases that cannot resize one safely.
-    fn update(
-        update: &mut JobDesc,
-        is_running_share: bool,
-        controller: Controller,
-    ) -> Result<Option<String>>;
+    /// `update` has only the values that change.
+    fn update(update: &mut JobDesc, job: Job, controller: Controller) -> Result;
 }
 
 /// After the controller has set up GRES, and before it builds its nodes. It always succeeds, as an
 /// error would stop the controller.
-pub unsafe fn init() -> c_int {
+pub unsafe fn init<S: SchedulerPlugin>() -> c_int {
     // SAFETY: this is slurmctld, which loads plugins while nothing changes its config.
     catch_panics("init", (), || unsafe {
-        compat::prepare_controller(Conf::stable())
+        compat::prepare_controller(Conf::stable());
+        // Under any other, every share is refused.
+        if Conf::stable().settings().has_cons_tres() {
+            scheduler::install::<S>();
+        }
     });
     SUCCESS
 }
@@ -69,11 +69,10 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
 ) -> c_int {
     // SAFETY: as in `submit`; the job lock covers the job's record.
     catch_panics("job_modify", ERROR, || unsafe {
-        let is_running_share = compat::is_running_share(job);
         answer(
             P::update(
                 &mut JobDesc::new(&mut *update),
-                is_running_share,
+                Job::new(job),
                 locked_controller(),
             ),
             message,
@@ -104,23 +103,20 @@ unsafe fn locked_controller<'a>() -> Controller<'a> {
     }
 }
 
-/// Passes a notice or a refusal to the user, after any message of another plugin.
+/// Passes a refusal to the user, after any message of another plugin.
 ///
 /// # Safety
 /// `message` is null or the hook's message argument.
-unsafe fn answer(verdict: Result<Option<String>>, message: *mut *mut c_char) -> c_int {
-    let (code, said) = match verdict {
-        Ok(notice) => (SUCCESS, notice),
-        Err(error) => {
-            log::info!("refused a request: {error}");
-            (sys::ESLURM_INVALID_GRES as c_int, Some(error.to_string()))
-        }
+unsafe fn answer(verdict: Result, message: *mut *mut c_char) -> c_int {
+    let Err(error) = verdict else {
+        return SUCCESS;
     };
+    log::info!("refused a request: {error}");
     // SAFETY: the caller's promise; the message is null or a string that Slurm will free.
     unsafe {
-        if let (Some(said), Some(message)) = (said, message.as_mut()) {
-            TextField::new(message).append("\n", &format!("gpu_mem: {said}"));
+        if let Some(message) = message.as_mut() {
+            TextField::new(message).append("\n", &format!("gpu_mem: {error}"));
         }
     }
-    code
+    sys::ESLURM_INVALID_GRES as c_int
 }

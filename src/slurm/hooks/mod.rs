@@ -2,13 +2,14 @@
 //! calls a plugin's trait. Its comment says which process calls it, and as which user.
 //!
 //! Every `unsafe fn` here has one contract: it is called by Slurm, as the hook that `exports.rs`
-//! exports it as.
+//! exports it as or in place of the function that it replaces.
 #![allow(clippy::missing_safety_doc)]
 
 pub mod cli_filter;
 pub mod gres;
 pub mod job_submit;
 pub mod query;
+pub mod scheduler;
 pub mod spank;
 
 /// A C string as an array, which is how Slurm expects `plugin_name` and `plugin_type`.

@@ -11,3 +11,4 @@ pub mod mend;
 pub mod nodes;
 pub mod redescribe;
 pub mod slurm_conf;
+pub mod time_limits;

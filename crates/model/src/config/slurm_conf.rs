@@ -1,7 +1,7 @@
 //! The cluster-wide settings under which Slurm would overbook a card or give a job none.
 
 use super::file::ConfigFile;
-use crate::syntax::{has_item, items};
+use crate::syntax::items;
 use crate::version::SlurmVersion;
 use crate::{Change, Error, GPU, GPU_MEM, OTHER_SHARED_GRES, Result, error, refuse};
 
@@ -14,7 +14,6 @@ pub struct SlurmConf {
     pub gres_types: String,
     pub job_submit_plugins: String,
     pub cli_filter_plugins: String,
-    pub slurmctld_parameters: String,
     /// Whether `SelectTypeParameters` has `MULTIPLE_SHARING_GRES_PJ`.
     pub scatters_shares: bool,
 }
@@ -55,7 +54,6 @@ impl SlurmConf {
             gres_types: value("GresTypes"),
             job_submit_plugins: value("JobSubmitPlugins"),
             cli_filter_plugins: value("CliFilterPlugins"),
-            slurmctld_parameters: value("SlurmctldParameters"),
             scatters_shares: file.lists("SelectTypeParameters", SCATTERS_SHARES),
         }
     }
@@ -64,10 +62,14 @@ impl SlurmConf {
         items(&self.gres_types).any(|name| name == GPU_MEM)
     }
 
+    pub fn has_cons_tres(&self) -> bool {
+        self.select_type == "select/cons_tres"
+    }
+
     /// What forbids any node to offer `gpu_mem`.
     pub fn faults(&self) -> Vec<Error> {
         let mut faults = Vec::new();
-        if self.select_type != "select/cons_tres" {
+        if !self.has_cons_tres() {
             let cause = format!("{} does not place shares on GPUs", self.select_type);
             faults.push(must_write(
                 &cause,
@@ -83,10 +85,6 @@ impl SlurmConf {
         if let Some(plugins) = with_our_plugin(&self.job_submit_plugins, "job_submit") {
             let cause = "without job_submit/gpu_mem the controller would put whole-GPU jobs on shared cards";
             faults.push(must_write(cause, "JobSubmitPlugins", plugins));
-        }
-        if has_item(&self.slurmctld_parameters, "enable_stepmgr") {
-            let cause = "under enable_stepmgr the steps of a share would get no GPU";
-            faults.push(must_remove(cause, "SlurmctldParameters", "enable_stepmgr"));
         }
         faults
     }

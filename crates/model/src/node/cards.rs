@@ -1,5 +1,7 @@
 //! The card table: what slurmd learns at config load and hands to each slurmstepd.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::gpu_mem_conf::GpuMemConf;
@@ -31,6 +33,9 @@ pub struct Card {
     /// What CUDA calls it when every device is visible and ordered by PCI address.
     pub number: u32,
     pub uuid: Option<String>,
+    /// The machine's numbers of the CPUs that are near it, for `--gpu-bind=closest`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub near_cpus: Vec<RangeInclusive<usize>>,
 }
 
 /// Which vendors' variables a node sets: gres.conf's `Flags`.
@@ -76,6 +81,34 @@ impl CardTable {
     /// The UUID by which jobs are to name the card, unless they are to use its number.
     pub fn uuid_of<'a>(&self, card: &'a Card) -> Option<&'a str> {
         card.uuid.as_deref().filter(|_| self.use_uuids)
+    }
+
+    /// Refuses if a card would have another position than in `older`, with as many cards in all. The
+    /// controller knows the cards of running jobs by position alone. It ends those jobs if their number changes.
+    pub fn check_positions_stay(&self, older: &Self) -> Result {
+        let is_same = |card: &Card, other: &Card| match card.uuid.as_ref().zip(other.uuid.as_ref())
+        {
+            Some((uuid, other_uuid)) => uuid == other_uuid,
+            None => card.files == other.files,
+        };
+        for (now, card) in self
+            .cards
+            .iter()
+            .enumerate()
+            .filter(|_| self.cards.len() == older.cards.len())
+        {
+            let before = older.cards.iter().position(|other| is_same(card, other));
+            if let Some(before) = before.filter(|&before| before != now) {
+                let file = card.files.last().map_or("", |file| &file.path);
+                refuse!(
+                    NodeLines,
+                    "{file} would move from position {before} to {now} among the node's GPUs while jobs hold them, \
+                     and so be given out twice",
+                    "restore the order in gres.conf, or drain the node and let its jobs end first"
+                );
+            }
+        }
+        Ok(())
     }
 
     pub fn to_payload(&self) -> Vec<u8> {

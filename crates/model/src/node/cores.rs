@@ -129,7 +129,7 @@ impl Topology {
 }
 
 /// The same numbers in rising order, with ranges that touch made one.
-fn joined(mut ranges: Vec<RangeInclusive<usize>>) -> Vec<RangeInclusive<usize>> {
+pub(super) fn joined(mut ranges: Vec<RangeInclusive<usize>>) -> Vec<RangeInclusive<usize>> {
     ranges.sort_by_key(|range| *range.start());
     let mut joined: Vec<RangeInclusive<usize>> = Vec::new();
     for range in ranges {

@@ -7,6 +7,24 @@ pub const SHARE_VARIABLE: &str = match gpu_mem_ledger::SHARE_VARIABLE.to_str() {
     Err(_) => unreachable!(),
 };
 
+/// The MiB on each card, where [`SHARE_VARIABLE`] has their sum.
+pub const PER_GPU_VARIABLE: &str = "SLURM_GPU_MEM_PER_GPU";
+
+/// In which srun tells slurmstepd a step's own, lower limit on each card. The parts of a heterogeneous
+/// step have one environment, hence the job's id.
+pub fn step_limit_variable(job: u32) -> String {
+    format!("SLURM_GPU_MEM_STEP_LIMIT_{job}")
+}
+
+/// What tells a job or step the size of its share.
+pub fn share_variables(mib_on_node: u64, cards: usize) -> Variables {
+    let on_each = mib_on_node / cards.max(1) as u64;
+    vec![
+        (SHARE_VARIABLE, mib_on_node.to_string()),
+        (PER_GPU_VARIABLE, on_each.to_string()),
+    ]
+}
+
 pub type Variables = Vec<(&'static str, String)>;
 
 /// Whose environment is being set.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::cards::{Card, CardTable};
 use super::config::{Gpu, Site};
+use super::cores::joined;
 use super::hardware::Hardware;
 use super::inventory::{Device, Inventory};
 use crate::{Change, Result, error, refuse};
@@ -81,6 +82,7 @@ fn named_cards(
                 .unwrap_or(position),
             uuid: device.map(|device| device.uuid.clone()).or(slurms_name),
             files: files.iter().map(|file| file.device.clone()).collect(),
+            near_cpus: joined(gpu.cpus.iter().flatten().map(|&cpu| cpu..=cpu).collect()),
         });
     }
     if site.conf.use_uuids && table.cards.iter().any(|card| card.uuid.is_none()) {

@@ -3,19 +3,31 @@
 
 use super::node_gres::CardSize;
 use crate::Result;
+use crate::request::Scope;
+
+/// A job that exists, as the controller has stored it.
+#[derive(Debug, Clone, Default)]
+pub struct StoredJob {
+    pub lists: Vec<(Scope, String)>,
+    pub nodes: u64,
+}
 
 /// The defaults are the answers of a command, which leaves those matters to the controller.
 pub trait Cluster {
     /// At least the nodes that have GPUs.
     fn nodes(&self) -> Result<impl Iterator<Item = impl Node>>;
 
-    /// The TRES lists of a job that exists, joined.
-    fn request_of_job(&self, _id: u32) -> Option<String> {
+    fn job(&self, _id: u32) -> Option<StoredJob> {
         None
     }
 
     /// Refuses if slurm.conf makes any share unsafe.
     fn check_setup(&self) -> Result {
+        Ok(())
+    }
+
+    /// Refuses if we cannot choose a job's cards in this controller.
+    fn check_can_choose_cards(&self) -> Result {
         Ok(())
     }
 
@@ -33,11 +45,6 @@ pub trait Cluster {
     fn faulty_nodes(&self) -> Vec<String> {
         Vec::new()
     }
-
-    /// Whether a job can be freed with no call to any GRES plugin.
-    fn can_free_jobs_unseen(&self) -> bool {
-        false
-    }
 }
 
 pub trait Node {
@@ -51,9 +58,14 @@ pub trait Node {
         true
     }
 
-    /// The cards as its slurmd has reported them, if that is known.
+    /// Each card as its slurmd has reported it, if that is known.
     fn registered_cards(&self) -> Option<Vec<CardSize<'_>>> {
         None
+    }
+
+    /// How many of its first cards are kept from this job, for whole-GPU jobs.
+    fn kept_whole(&self) -> usize {
+        0
     }
 
     fn fault(&self) -> Option<NodeFault> {

@@ -3,11 +3,12 @@
 use crate::gres::{Entry, entries};
 use crate::{GPU, GPU_MEM};
 
-/// The most that one card can hold.
+/// The most that each of some cards can hold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CardSize<'a> {
     pub gpu_type: Option<&'a str>,
     pub mib: u64,
+    pub count: u64,
 }
 
 /// The entries for one GRES that count anything. Unlike a request's, these names are exact.
@@ -56,6 +57,7 @@ pub fn card_sizes(gres: &str, unknown: Unknown) -> Vec<CardSize<'_>> {
             sizes.push(CardSize {
                 gpu_type: gpu.gres_type().filter(|_| is_one_model),
                 mib: memory.count().div_ceil(if is_even { cards } else { 1 }),
+                count: gpu.count(),
             });
         }
     }

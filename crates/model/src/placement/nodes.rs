@@ -6,11 +6,13 @@ use super::cluster::{Cluster, Node};
 use super::node_gres::{self, CardSize, Unknown};
 use crate::{Error, Result, error, quoted};
 
-/// What one card must offer.
+/// What one node must offer.
 #[derive(Debug, Clone, Copy)]
 pub struct Wanted<'a> {
     pub gpu_type: Option<&'a str>,
+    /// On each card.
     pub mib: u64,
+    pub cards: u64,
 }
 
 /// The cards that have been looked at and will not do, to explain a refusal.
@@ -19,23 +21,47 @@ struct Rejected {
     /// Among the cards of the wanted type.
     largest_mib: Option<u64>,
     types: BTreeSet<Option<String>>,
+    /// The most cards that would do on any one node.
+    most_cards: u64,
+    /// Whether some node would do, but for `KeepWhole`.
+    is_kept_off: bool,
 }
 
 impl Rejected {
-    /// Whether the node has a card that will do. The others are noted.
-    fn has_room_on(&mut self, wanted: Wanted, node: &impl Node, unknown: Unknown) -> bool {
+    /// Whether the node has enough cards that will do, after its first `kept_whole`. If not, they are noted.
+    fn has_room_on(
+        &mut self,
+        wanted: Wanted,
+        node: &impl Node,
+        unknown: Unknown,
+        kept_whole: usize,
+    ) -> bool {
         let cards = node.registered_cards();
-        for CardSize { gpu_type, mib } in
-            cards.unwrap_or_else(|| node_gres::card_sizes(node.gres(), unknown))
+        let (mut fitting, mut open, mut left_to_keep) = (0u64, 0u64, kept_whole as u64);
+        let cards = cards.unwrap_or_else(|| node_gres::card_sizes(node.gres(), unknown));
+        for &CardSize {
+            gpu_type,
+            mib,
+            count,
+        } in &cards
         {
+            let kept = left_to_keep.min(count);
+            left_to_keep -= kept;
             if wanted.gpu_type.is_none() || wanted.gpu_type == gpu_type {
-                if mib >= wanted.mib {
-                    return true;
-                }
                 self.largest_mib = self.largest_mib.max(Some(mib));
+                if mib >= wanted.mib {
+                    fitting = fitting.saturating_add(count);
+                    open = open.saturating_add(count - kept);
+                }
             }
-            self.types.insert(gpu_type.map(String::from));
         }
+        if open >= wanted.cards {
+            return true;
+        }
+        self.most_cards = self.most_cards.max(open);
+        self.is_kept_off |= fitting >= wanted.cards;
+        self.types
+            .extend(cards.iter().map(|card| card.gpu_type.map(String::from)));
         false
     }
 
@@ -44,8 +70,22 @@ impl Rejected {
             Some(gpu_type) => format!(" of type {}", quoted(gpu_type)),
             None => String::new(),
         };
+        let Wanted { mib, cards, .. } = wanted;
+        if self.is_kept_off {
+            return error!(
+                NeverFits,
+                "a node {reach} could hold {cards} x {mib} MiB only on GPUs that the site keeps for whole-GPU jobs",
+                "ask for less, or for whole GPUs with --gres=gpu:{cards}"
+            );
+        }
+        if let most @ 1.. = self.most_cards {
+            return error!(
+                NeverFits,
+                "no node {reach} has {cards} GPUs{of_type} that hold {mib} MiB each; the most is {most}",
+                "ask for at most gpu:{most} on each node, and for more nodes with -N"
+            );
+        }
         if let Some(largest) = self.largest_mib {
-            let mib = wanted.mib;
             return error!(
                 NeverFits,
                 "{mib} MiB is more than any one GPU{of_type} {reach} holds; the largest has {largest} MiB",
@@ -75,7 +115,7 @@ pub fn check_fits(wanted: Wanted, cluster: &impl Cluster) -> Result {
         if let Some(fault) = node.fault() {
             first_fault
                 .get_or_insert_with(|| format!("node {} {}", node.name(), fault.description()));
-        } else if rejected.has_room_on(wanted, &node, Unknown::AssumeTotal) {
+        } else if rejected.has_room_on(wanted, &node, Unknown::AssumeTotal, node.kept_whole()) {
             return Ok(());
         }
     }
@@ -92,7 +132,7 @@ pub struct WholeNodes {
     pub excluded: Vec<String>,
 }
 
-/// Excludes each node with GPUs on which no card is known to hold the share.
+/// Excludes each node with GPUs on which too few cards are known to hold the share.
 pub fn choose_whole_nodes(wanted: Wanted, cluster: &impl Cluster) -> Result<WholeNodes> {
     let (mut rejected, mut excluded, mut counts) = (Rejected::default(), Vec::new(), Vec::new());
     let has_gpus = |gres: &str| node_gres::gpu_count(gres, None) > 0;
@@ -104,7 +144,7 @@ pub fn choose_whole_nodes(wanted: Wanted, cluster: &impl Cluster) -> Result<Whol
         } else {
             &mut elsewhere
         };
-        if !noted.has_room_on(wanted, &node, Unknown::AssumeEqual) {
+        if !noted.has_room_on(wanted, &node, Unknown::AssumeEqual, 0) {
             excluded.push(node.name().to_owned());
         } else if node.is_in_reach() {
             counts.push(node_gres::gpu_count(node.gres(), wanted.gpu_type));

@@ -1,11 +1,12 @@
-//! Who holds what of each card. Slurm has no such table for users, so it is worked out from each
-//! node's `Gres=` and from the GRES that each job holds there.
+//! Who holds what of each card. A node's `GresUsed` has each card's type, size and use, and its jobs
+//! have the rest. For a node that has not registered, it is worked out from `Gres=` and the jobs.
 
 use std::collections::HashMap;
 use std::iter;
 
 use serde::Serialize;
 
+use super::gres_used::{CardMemory, cards_in};
 use super::snapshot::{Job, Node, Phase, Snapshot};
 use crate::gres::{self, Entry};
 use crate::placement::node_gres::gpu_count;
@@ -41,6 +42,8 @@ pub struct CardUse {
     pub size_mib: Option<u64>,
     pub allocated_mib: Option<u64>,
     pub free_mib: Option<u64>,
+    /// By `KeepWhole`.
+    pub takes_no_shares: bool,
     pub jobs: Vec<Holder>,
 }
 
@@ -76,13 +79,14 @@ fn holdings_by_node(jobs: &[Job]) -> HashMap<String, Vec<Holding<'_>>> {
 }
 
 fn of_node(node: &Node, holdings: &[Holding], jobs_are_private: bool) -> Vec<CardUse> {
-    let may_hide_shares = jobs_are_private && !has_no_shares(node);
+    let card_count = gpu_count(&node.gres, None).min(MOST_GPUS) as usize;
+    let memory = memory_of_each_card(node).filter(|cards| cards.len() == card_count);
+    let may_hide_shares = jobs_are_private && memory.is_none() && !has_no_shares(node);
     let state = if may_hide_shares {
         State::Unknown
     } else {
         State::Free
     };
-    let card_count = gpu_count(&node.gres, None).min(MOST_GPUS) as usize;
     let mut cards: Vec<_> = (0..card_count)
         .map(|index| CardUse::new(index, state))
         .collect();
@@ -102,6 +106,9 @@ fn of_node(node: &Node, holdings: &[Holding], jobs_are_private: bool) -> Vec<Car
             record_share(&mut cards, entry, job);
         }
     }
+    for (card, memory) in cards.iter_mut().zip(memory.iter().flatten()) {
+        card.take_from_node(memory, jobs_are_private);
+    }
     fill_in_types(&mut cards, &node.gres);
     for (position, card) in cards.iter_mut().enumerate() {
         if card.size_mib.is_none() {
@@ -110,6 +117,13 @@ fn of_node(node: &Node, holdings: &[Holding], jobs_are_private: bool) -> Vec<Car
         card.add_up(jobs_are_private);
     }
     cards
+}
+
+fn memory_of_each_card(node: &Node) -> Option<Vec<CardMemory<'_>>> {
+    let runs: Option<Vec<_>> = entries_for(GPU_MEM, &node.gres_used)
+        .map(cards_in)
+        .collect();
+    Some(runs?.concat())
 }
 
 /// `IDLE` alone does not show it: a node is idle while its jobs are suspended, and they keep
@@ -136,9 +150,17 @@ fn record_share(cards: &mut [CardUse], entry: Entry, job: &Job) {
         card.mark(State::Shared, entry.gres_type());
         card.jobs.push(Holder::new(job, Some(mib)));
     };
-    if let Some(amounts) = held_and_size_of_each_card(entry.detail) {
-        for (card, (held_mib, size_mib)) in cards.iter_mut().zip(amounts) {
-            card.size_mib = Some(size_mib);
+    if let Some(amounts) = cards_in(entry) {
+        for (
+            card,
+            CardMemory {
+                used: held_mib,
+                pool,
+                ..
+            },
+        ) in cards.iter_mut().zip(amounts)
+        {
+            card.size_mib = Some(pool);
             if held_mib > 0 {
                 hold(card, held_mib);
             }
@@ -156,15 +178,6 @@ fn record_share(cards: &mut [CardUse], entry: Entry, job: &Job) {
 fn listed_cards(detail: &str) -> Vec<usize> {
     let ranges = detail.strip_prefix("IDX:");
     ranges.and_then(hostlist::numbers).unwrap_or_default()
-}
-
-/// The pairs in `0/1000,600/1000`.
-fn held_and_size_of_each_card(detail: &str) -> Option<Vec<(u64, u64)>> {
-    let parse_pair = |pair: &str| {
-        let (held, size) = pair.split_once('/')?;
-        Some((held.parse().ok()?, size.parse().ok()?))
-    };
-    detail.split(',').map(parse_pair).collect()
 }
 
 /// Gives a type to the cards that no holding has named. `Gres=` says how many cards of each type
@@ -240,6 +253,7 @@ impl CardUse {
             size_mib: None,
             allocated_mib: None,
             free_mib: None,
+            takes_no_shares: false,
             jobs: Vec::new(),
         }
     }
@@ -251,6 +265,17 @@ impl CardUse {
         }
     }
 
+    /// The jobs are fetched later than the node, so their shares count where all can be seen.
+    fn take_from_node(&mut self, memory: &CardMemory, jobs_are_private: bool) {
+        let is_shared = jobs_are_private && memory.used > 0;
+        self.mark(
+            if is_shared { State::Shared } else { self.state },
+            memory.gpu_type,
+        );
+        self.size_mib = Some(memory.pool).filter(|&mib| mib > 0);
+        self.allocated_mib = is_shared.then_some(memory.used);
+    }
+
     /// Sets what is allocated and what is free, from the state, the size and the holders.
     fn add_up(&mut self, jobs_are_private: bool) {
         self.allocated_mib = match self.state {
@@ -258,7 +283,7 @@ impl CardUse {
             State::Whole => self.size_mib,
             State::Unknown => None,
             // Hidden jobs may have shares beside those that are shown.
-            State::Shared if jobs_are_private => None,
+            State::Shared if jobs_are_private => self.allocated_mib,
             State::Shared => {
                 let shares = self.jobs.iter().filter_map(|holder| holder.mib);
                 Some(shares.fold(0, u64::saturating_add))
@@ -266,7 +291,7 @@ impl CardUse {
         };
         self.free_mib = match (self.state, self.size_mib, self.allocated_mib) {
             (State::Whole, _, _) => Some(0),
-            // Unequal cards with no types show as equal, so more than the size may be allocated.
+            // More than the size is allocated where a count has been lowered under running jobs.
             (_, Some(size), Some(allocated)) => Some(size.saturating_sub(allocated)),
             _ => None,
         };

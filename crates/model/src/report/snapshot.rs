@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::request::Scope;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub nodes: Vec<Node>,
@@ -16,7 +18,7 @@ pub struct Node {
     pub name: String,
     /// Its `Gres=`, such as `gpu:2(S:0),gpu_mem:48K(S:0)`.
     pub gres: String,
-    /// Its `GresUsed=`, such as `gpu:(null):1(IDX:1),gpu_mem:(null):1(IDX:0)`. Both count cards.
+    /// Its `GresUsed=`, such as `gpu:(null):1(IDX:1),gpu_mem:(null):600(600/1000,0/1000)`.
     pub gres_used: String,
     pub partitions: String,
     /// Such as `MIXED+DRAIN`.
@@ -40,8 +42,11 @@ pub struct Job {
     pub name: String,
     pub phase: Phase,
     pub partitions: String,
-    /// What it asks for per job, node, socket and task, as one list.
-    pub request: String,
+    /// What it asks for per job, node, socket and task.
+    pub request: Vec<(Scope, String)>,
+    /// For a job that waits, the least that it needs of each.
+    pub node_count: u32,
+    pub task_count: u32,
     /// Such as `n[1-2]`.
     pub nodes: String,
     /// For each of its nodes, what `scontrol -d show job` prints after `GRES=`.

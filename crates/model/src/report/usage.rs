@@ -4,6 +4,7 @@ use crate::size::{LARGEST_CARD_MIB, SMALLEST_SHARE_MIB};
 
 const PEAK_KEY: &str = "gpu_mem_peak=";
 const NEEDED_KEY: &str = "gpu_mem_needed=";
+const EACH_KEY: &str = "gpu_mem_each=";
 const ENDED_KEY: &str = "gpu_mem_ended=[";
 
 /// Bytes as MiB, rounded up. A user can write any figure in a ledger, so it is also bounded.
@@ -62,6 +63,15 @@ impl Figures {
             needed: figure(NEEDED_KEY),
         }
     }
+}
+
+/// For a job of several cards. Slurm's accounting has only their sum, and the peak is of one.
+pub fn add_share_to_comment(mib_on_each: u64, comment: &str) -> String {
+    with_figure(comment, EACH_KEY, mib_on_each)
+}
+
+pub fn share_in_comment(comment: &str) -> Option<u64> {
+    figure_in(comment, EACH_KEY)
 }
 
 fn with_figure(comment: &str, key: &str, mib: u64) -> String {
@@ -192,14 +202,19 @@ impl Notice<'_> {
         let Some(suggestion) = figures.suggestion(self.largest_card_mib) else {
             return String::new();
         };
+        // The job's other options say how many cards it has.
+        let suggestion = match self.cards.len() {
+            1 => format!("--gres={suggestion}"),
+            _ => suggestion,
+        };
         if self.share_was_too_small() {
             let caveat = match self.largest_card_mib {
                 Some(largest) if largest < figures.enough() => ", which no card of this node has",
                 _ => "",
             };
-            format!("; ask for --gres={suggestion} or more{caveat}")
+            format!("; ask for {suggestion} or more{caveat}")
         } else if figures.peak * 2 < neediest.share_mib && self.one_of_several.is_none() {
-            format!("; --gres={suggestion} would do")
+            format!("; {suggestion} would do")
         } else {
             String::new()
         }

@@ -2,209 +2,141 @@
 //! because srun sends its request again for the step, and the second because scontrol and the
 //! REST API have no cli filter.
 
-use super::binding::split_harmful;
-use super::lists::{Request, Scope, Share, asks_for_gpus, mentions, without_single_gpu};
-use crate::placement::cluster::{Cluster, Node};
-use crate::placement::node_gres::offers_gpu_mem;
+use super::binding::{self, split_harmful};
+use super::lists::{Request, given_twice};
+use super::raw::{Decision, RawRequest, Scope, Stage};
+use super::share::Share;
+use super::step;
+use crate::placement::cluster::Cluster;
 use crate::placement::nodes::{self, Wanted};
 use crate::version::SlurmVersion;
-use crate::{GPU_MEM, Result, quoted, refuse};
-
-/// Options that Slurm applies only to whole GPUs, and what to do about each.
-pub const FOR_WHOLE_GPUS: [(&str, &str); 4] = [
-    ("cpus-per-gpu", "use --cpus-per-task"),
-    ("mem-per-gpu", "use --mem"),
-    ("ntasks-per-gpu", "use --ntasks-per-node"),
-    ("gpu-freq", "other jobs use the same card, so leave it out"),
-];
-
-const KEPT_OFF: &str = "with PrologSlurmctld or a burst buffer, Slurm before 23.11.5 could give a \
-                        shared card away, so whole-GPU jobs are kept off the nodes that offer gpu_mem";
-
-/// The parts of a request that bear on GPUs, as they arrive.
-#[derive(Debug, Clone, Copy)]
-pub struct RawRequest<'a> {
-    pub stage: Stage<'a>,
-    /// The first is the list for each node. An update has only those that change.
-    pub lists: &'a [(Scope, String)],
-    /// The value of `--tres-bind`, into which the commands also put `--gpu-bind`.
-    pub tres_bind: &'a str,
-    /// Whether a command still holds a `--gpu-bind` or `--accel-bind` of its own.
-    pub has_gpu_bind: bool,
-    /// `--exclusive`, where it means whole nodes.
-    pub wants_whole_nodes: bool,
-    /// The first of [`FOR_WHOLE_GPUS`] that is given.
-    pub whole_gpu_option: Option<(&'a str, &'a str)>,
-}
-
-/// Where on its way a request is.
-#[derive(Debug, Clone, Copy)]
-pub enum Stage<'a> {
-    /// In srun, sbatch or salloc, for a new job.
-    Command { is_srun: bool },
-    /// In srun, for a step of a job that exists.
-    Step(EnclosingJob<'a>),
-    /// In the controller, for a new job.
-    Submission { is_batch: bool },
-    /// In the controller, for `scontrol update`.
-    Update {
-        resizes_running_share: bool,
-        sets_excluded_nodes: bool,
-    },
-}
-
-/// What srun's environment says of its job. It may be left over from another job, so it only
-/// saves asking the controller where the answer would change nothing.
-#[derive(Debug, Clone, Copy)]
-pub struct EnclosingJob<'a> {
-    pub id: u32,
-    pub share_mib: Option<&'a str>,
-    pub has_gpus: bool,
-}
-
-/// What to change. The default leaves the request as it is.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Decision {
-    /// New values for the lists, in their order.
-    pub lists: Vec<String>,
-    /// Nodes to add to those that the job excludes.
-    pub excluded_nodes: Vec<String>,
-    pub tres_bind: Option<String>,
-    pub drops_gpu_bind: bool,
-    /// Under stepmgr the node would place the steps, without knowing that `gpu_mem` is shared.
-    pub keeps_from_stepmgr: bool,
-    /// For the user.
-    pub notice: Option<String>,
-}
+use crate::{Result, quoted, refuse};
 
 pub fn decide(raw: &RawRequest, cluster: &impl Cluster, slurm: SlurmVersion) -> Result<Decision> {
-    if let Stage::Update {
-        resizes_running_share: true,
-        ..
-    } = raw.stage
-    {
-        if slurm.frees_shared_cards() {
-            refuse!(
-                Request,
-                "Slurm before 23.11.5 could give a shared card away if a running share is resized",
-                "submit the job again with the nodes that it needs"
-            );
+    match raw.stage {
+        Stage::Step(job) => return step::decide(raw, job, cluster, slurm),
+        // The order to end the step on a dropped node could get there before the step does.
+        Stage::Update {
+            resizes_launching_share: true,
+            ..
+        } => refuse!(
+            Request,
+            "a step of this job has only just started, and could go on using the GPU of a node that the job gives up",
+            "try again once it has run for MessageTimeout, which is 10 seconds unless the site has changed it"
+        ),
+        _ => {}
+    }
+    let Some(mut request) = Request::parse(raw.lists, raw.size)? else {
+        return Ok(Decision::default());
+    };
+    raw.refuse_whole_gpu_option()?;
+    let mut decision = match raw.stage {
+        Stage::Command { is_srun } => in_command(raw, &mut request, is_srun, cluster, slurm)?,
+        Stage::Submission { is_batch } => {
+            at_submission(raw, &mut request, is_batch, cluster, slurm)?
         }
-    }
-    match Request::parse(raw.lists)? {
-        Some(request) => with_share(raw, request, cluster, slurm),
-        None => without_share(raw, cluster, slurm),
-    }
+        _ => in_update(raw, &mut request, cluster, slurm)?,
+    };
+    decision.node_count = request.node_count;
+    Ok(decision)
 }
 
-fn with_share(
+fn in_command(
     raw: &RawRequest,
-    mut request: Request,
+    request: &mut Request,
+    is_srun: bool,
     cluster: &impl Cluster,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
-    if let Some((option, advice)) = raw.whole_gpu_option {
-        refuse!(
-            Request,
-            "--{option} needs whole GPUs and cannot go with gpu_mem",
-            "{advice}"
-        );
+    // Typed by a person, two entries would mean two sizes.
+    if request.was_stored {
+        return Err(given_twice());
     }
-    let mut decision = Decision::default();
-    let share = &mut request.share;
-    match raw.stage {
-        Stage::Step(job) if has_whole_gpus(job, cluster) => {
-            decision.lists = request.as_whole_gpus(slurm.gres_prefix(), 1);
-            return Ok(decision);
-        }
-        Stage::Step(_) => {
-            // The job has one card on each node, and may know it by no type.
-            share.gpu_type = None;
-            decision = without_harmful_bindings(raw, slurm);
-        }
-        Stage::Command { .. } if raw.wants_whole_nodes => {
-            return on_whole_nodes(&request, cluster, slurm);
-        }
-        Stage::Command { is_srun } => {
-            decision = without_harmful_bindings(raw, slurm);
-            // The controller would do this too, but srun's step must ask for what the job got.
-            if is_srun && share.gpu_type.is_some() {
-                nodes::check_fits(share.wanted(), cluster)?;
-                decision.excluded_nodes = trade_type_for_nodes(share, cluster)?;
-            }
-        }
-        Stage::Submission { is_batch } => {
-            check_can_run(share, cluster, slurm)?;
-            if raw.wants_whole_nodes || cluster.gives_only_whole_nodes() {
-                // srun would go on to ask its step for the share, which the job would not have.
-                if !is_batch {
-                    refuse!(
-                        Request,
-                        "this job gets whole nodes with all their GPUs",
-                        "ask for --gres=gpu:1, not for a share"
-                    );
-                }
-                return on_whole_nodes(&request, cluster, slurm);
-            }
-            // For the same reason the controller cannot drop a binding, as the cli filter does.
-            if let [binding, ..] = split_harmful(raw.tres_bind, slurm).0[..] {
-                let binding = quoted(binding);
-                refuse!(
-                    Request,
-                    "a share is on one GPU, which the binding {binding} would hide",
-                    "leave it out"
-                );
-            }
-            decision.keeps_from_stepmgr = true;
-            decision.excluded_nodes = trade_type_for_nodes(share, cluster)?;
-            decision.excluded_nodes.extend(cluster.faulty_nodes());
-        }
-        Stage::Update { .. } => {
-            check_can_run(share, cluster, slurm)?;
-            // Excluded nodes in an update would replace those that the job has.
-            if !trade_type_for_nodes(share, cluster)?.is_empty() {
-                refuse!(
-                    Request,
-                    "this cluster chooses a GPU's type at submission",
-                    "submit the job again"
-                );
-            }
-        }
+    if raw.wants_whole_nodes {
+        return on_whole_nodes(request, cluster, slurm);
+    }
+    check_slurm_counts(&request.share, slurm)?;
+    let mut decision = binding::decide(raw, Some(request), slurm);
+    // The controller would do this too, but srun's step must ask for what the job got.
+    if is_srun && request.share.gpu_type.is_some() {
+        nodes::check_fits(request.share.wanted(), cluster)?;
+        decision.excluded_nodes = trade_type_for_nodes(&mut request.share, cluster)?;
     }
     decision.lists = request.as_share(slurm.gres_prefix());
     Ok(decision)
 }
 
-fn without_share(
+fn at_submission(
     raw: &RawRequest,
+    request: &mut Request,
+    is_batch: bool,
     cluster: &impl Cluster,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
-    let wants_gpus = || raw.lists.iter().any(|(_, list)| asks_for_gpus(list));
-    let must_keep_off = || slurm.frees_shared_cards() && cluster.can_free_jobs_unseen();
-    let mut decision = Decision::default();
-    match raw.stage {
-        Stage::Step(job) => return Ok(inherit_share(raw, job, cluster, slurm)),
-        Stage::Submission { .. } if must_keep_off() && wants_gpus() && !raw.wants_whole_nodes => {
-            let sharing = cluster.nodes()?.filter(|node| offers_gpu_mem(node.gres()));
-            decision.excluded_nodes = sharing.map(|node| node.name().to_owned()).collect();
-            if !decision.excluded_nodes.is_empty() {
-                decision.notice = Some(format!("{KEPT_OFF}; ask for gpu_mem to run there"));
-            }
-        }
-        Stage::Update {
-            sets_excluded_nodes,
-            ..
-        } if must_keep_off() && (wants_gpus() || sets_excluded_nodes) => {
+    check_can_run(&request.share, cluster, slurm)?;
+    if raw.wants_whole_nodes || cluster.gives_only_whole_nodes() {
+        // srun would go on to ask its step for the share, which the job would not have.
+        if !is_batch {
             refuse!(
                 Request,
-                "{KEPT_OFF}",
-                "to change a job's GPUs or excluded nodes, submit it again"
+                "this job gets whole nodes with all their GPUs",
+                "ask for --gres=gpu:1, not for a share"
             );
         }
-        _ => {}
+        return on_whole_nodes(request, cluster, slurm);
     }
-    Ok(decision)
+    // For the same reason the controller cannot drop a binding, as the cli filter does.
+    if let [binding, ..] = split_harmful(raw.tres_bind, slurm).0[..] {
+        let binding = quoted(binding);
+        refuse!(
+            Request,
+            "the binding {binding} would hide a share's GPU",
+            "leave it out"
+        );
+    }
+    let mut excluded_nodes = trade_type_for_nodes(&mut request.share, cluster)?;
+    excluded_nodes.extend(cluster.faulty_nodes());
+    Ok(Decision {
+        lists: request.as_share(slurm.gres_prefix()),
+        excluded_nodes,
+        ..Decision::default()
+    })
+}
+
+fn in_update(
+    raw: &RawRequest,
+    request: &mut Request,
+    cluster: &impl Cluster,
+    slurm: SlurmVersion,
+) -> Result<Decision> {
+    check_can_run(&request.share, cluster, slurm)?;
+    let scope = request.share.cards.scope();
+    if matches!(raw.stage, Stage::Update { stored_scope: Some(stored), .. } if stored != scope) {
+        refuse!(
+            Request,
+            "the job would have one share for each node and another for each task",
+            "submit it again"
+        );
+    }
+    if request.node_count.is_some() && raw.size.nodes.is_none() {
+        refuse!(
+            Request,
+            "an update cannot divide a number of GPUs over the job's nodes",
+            "give it for each node, as in Gres=gpu:2,gpu_mem:8G"
+        );
+    }
+    // Excluded nodes in an update would replace those that the job has.
+    if !trade_type_for_nodes(&mut request.share, cluster)?.is_empty() {
+        refuse!(
+            Request,
+            "this cluster chooses a GPU's type at submission",
+            "submit the job again"
+        );
+    }
+    Ok(Decision {
+        lists: request.as_share(slurm.gres_prefix()),
+        ..Decision::default()
+    })
 }
 
 impl Share {
@@ -212,18 +144,35 @@ impl Share {
         Wanted {
             gpu_type: self.gpu_type.as_deref(),
             mib: self.mib,
+            cards: self.cards.least(),
         }
     }
 }
 
-fn check_can_run(share: &Share, cluster: &impl Cluster, slurm: SlurmVersion) -> Result {
-    cluster.check_setup()?;
-    if share.scope == Scope::Task && !slurm.counts_shares_per_task() {
+fn check_slurm_counts(share: &Share, slurm: SlurmVersion) -> Result {
+    let mib = share.mib;
+    if share.cards.can_be_several() && !slurm.counts_each_card() {
+        refuse!(
+            Request,
+            "a share of several GPUs, or of GPUs for each task, needs Slurm 23.11 or later, and this is {slurm}",
+            "ask for --gres=gpu_mem:{mib} alone, or for whole GPUs alone"
+        );
+    }
+    if share.cards.scope() == Scope::Task && !slurm.counts_shares_per_task() {
         refuse!(
             Request,
             "Slurm before 23.11 loses count of shares for each task",
             "ask for the node's total with --gres=gpu_mem:SIZE"
         );
+    }
+    Ok(())
+}
+
+fn check_can_run(share: &Share, cluster: &impl Cluster, slurm: SlurmVersion) -> Result {
+    cluster.check_setup()?;
+    check_slurm_counts(share, slurm)?;
+    if share.cards.can_be_several() {
+        cluster.check_can_choose_cards()?;
     }
     nodes::check_fits(share.wanted(), cluster)
 }
@@ -254,47 +203,4 @@ fn trade_type_for_nodes(share: &mut Share, cluster: &impl Cluster) -> Result<Vec
     };
     share.gpu_type = None;
     Ok(excluded)
-}
-
-/// A step of such a job cannot have a share, so it gets one of the job's GPUs.
-fn has_whole_gpus(job: EnclosingJob, cluster: &impl Cluster) -> bool {
-    let is_for_whole_gpus = |lists: String| asks_for_gpus(&lists) && !mentions(&lists, GPU_MEM);
-    job.share_mib.is_none()
-        && cluster
-            .request_of_job(job.id)
-            .is_some_and(is_for_whole_gpus)
-}
-
-fn without_harmful_bindings(raw: &RawRequest, slurm: SlurmVersion) -> Decision {
-    let (harmful, harmless) = split_harmful(raw.tres_bind, slurm);
-    Decision {
-        tres_bind: (!harmful.is_empty()).then(|| harmless.join("+")),
-        drops_gpu_bind: raw.has_gpu_bind && !slurm.binds_any_gres(),
-        ..Decision::default()
-    }
-}
-
-/// A step that names no share inherits its job's. So does one that repeats the `gpu:1` of a job
-/// that asked for `gpu:1,gpu_mem:8G`.
-fn inherit_share(
-    raw: &RawRequest,
-    job: EnclosingJob,
-    cluster: &impl Cluster,
-    slurm: SlurmVersion,
-) -> Decision {
-    if job.has_gpus && job.share_mib.is_none() {
-        return Decision::default();
-    }
-    let mut decision = without_harmful_bindings(raw, slurm);
-    if let (Some(mib), Some(mut entries)) = (job.share_mib, without_single_gpu(&raw.lists[0].1)) {
-        let share = format!("{}{GPU_MEM}:{mib}", slurm.gres_prefix());
-        entries.push(&share);
-        decision.lists = vec![entries.join(",")];
-    }
-    let is_for_share = |lists: String| mentions(&lists, GPU_MEM) && !asks_for_gpus(&lists);
-    if decision != Decision::default() && cluster.request_of_job(job.id).is_some_and(is_for_share) {
-        decision
-    } else {
-        Decision::default()
-    }
 }

@@ -1,70 +1,26 @@
 //! Reads the share in a request's TRES lists, and writes the lists again as Slurm can schedule them.
 
-use crate::gres::{Entry, entries};
-use crate::size::parse_share_mib;
-use crate::{GPU, GPU_MEM, Result, quoted, refuse};
+use super::gpus::{Gpus, one_type};
+use super::raw::{Scope, Size};
+use super::share::{Cards, Share};
+use crate::gres::{entries, entry_text};
+use crate::{Error, GPU, GPU_MEM, OTHER_SHARED_GRES, Result, error, refuse};
 
 /// Slurm's own limit on each list, in bytes.
 const LONGEST_LIST: usize = 1024;
-
-/// What a count in a list is counted for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
-    Node,
-    Task,
-    Job,
-    Socket,
-}
-
-/// Memory on one GPU.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Share {
-    pub scope: Scope,
-    pub gpu_type: Option<String>,
-    pub mib: u64,
-}
 
 /// A request that holds a share. Its lists keep the order in which they were given.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Request {
     pub share: Share,
-    /// For each list, the entries that are neither `gpu` nor `gpu_mem`, as typed.
-    others: Vec<Vec<String>>,
-    /// Which list has the share.
-    share_list: usize,
-}
-
-/// A `gpu` entry.
-struct WholeGpus<'a> {
-    gpu_type: Option<&'a str>,
-    count: u64,
-}
-
-/// Without the prefix that Slurm has added.
-fn shown(entry: &Entry) -> String {
-    let fields: Vec<_> = [entry.name].into_iter().chain(entry.fields()).collect();
-    quoted(&fields.join(":"))
-}
-
-impl<'a> WholeGpus<'a> {
-    fn parse(entry: &Entry<'a>) -> Result<Self> {
-        let (gpu_type, count) = match entry.fields().collect::<Vec<_>>()[..] {
-            [] => (None, "1"),
-            [count] if !count.contains(char::is_alphabetic) => (None, count),
-            [gpu_type] => (Some(gpu_type), "1"),
-            [gpu_type, count] => (Some(gpu_type), count),
-            _ => (None, ""),
-        };
-        let Ok(count) = count.parse() else {
-            let entry = shown(entry);
-            refuse!(
-                Request,
-                "{entry} is not of the form gpu[:type][:count]",
-                "write it as in gpu:1"
-            );
-        };
-        Ok(Self { gpu_type, count })
-    }
+    /// The number of nodes, if the share's cards were counted for the whole job.
+    pub node_count: Option<u64>,
+    /// The cards that each task is to be bound to.
+    pub cards_per_task: Option<u64>,
+    /// Whether it came in the form that we store for several cards.
+    pub was_stored: bool,
+    /// For each list, its scope and the entries that are neither `gpu` nor `gpu_mem`, as typed.
+    others: Vec<(Scope, Vec<String>)>,
 }
 
 /// Whether a list has an entry for the GRES `name`.
@@ -72,170 +28,130 @@ pub fn mentions(list: &str, name: &str) -> bool {
     entries(list).any(|entry| entry.is(name))
 }
 
-fn gpu_count(entry: &Entry) -> Option<u64> {
-    WholeGpus::parse(entry).ok().map(|gpus| gpus.count)
-}
-
-/// Whether a list asks for at least one whole GPU.
-pub fn asks_for_gpus(list: &str) -> bool {
-    entries(list).any(|entry| entry.is(GPU) && gpu_count(&entry) != Some(0))
-}
-
-/// The other entries of a list whose only `gpu` entry asks for one, or `None` for any other list.
-pub fn without_single_gpu(list: &str) -> Option<Vec<&str>> {
-    let (gpus, others): (Vec<_>, Vec<_>) = entries(list).partition(|entry| entry.is(GPU));
-    let is_single = matches!(&gpus[..], [gpu] if gpu_count(gpu) == Some(1));
-    is_single.then(|| others.iter().map(|entry| entry.text).collect())
+pub(super) fn given_twice() -> Error {
+    error!(
+        Request,
+        "gpu_mem is given more than once, but a job has one size on all its cards",
+        "give one size, and for several cards their number, as in --gres=gpu:2,gpu_mem:8G"
+    )
 }
 
 impl Request {
     /// Reads a request's lists. `None` means that it has no `gpu_mem`.
-    pub fn parse(lists: &[(Scope, impl AsRef<str>)]) -> Result<Option<Self>> {
-        let lists = || lists.iter().map(|(scope, list)| (*scope, list.as_ref()));
-        if !lists().any(|(_, list)| mentions(list, GPU_MEM)) {
+    pub fn parse(lists: &[(Scope, impl AsRef<str>)], size: Size) -> Result<Option<Self>> {
+        let mut ours = lists
+            .iter()
+            .filter(|(_, list)| mentions(list.as_ref(), GPU_MEM));
+        let Some((scope, list)) = ours.next() else {
             return Ok(None);
-        }
-        let (mut others, mut shares, mut gpus) = (Vec::new(), Vec::new(), Vec::new());
-        for (position, (scope, list)) in lists().enumerate() {
-            if list.len() > LONGEST_LIST {
-                refuse!(
-                    TooLarge,
-                    "the request is longer than {LONGEST_LIST} bytes",
-                    "shorten it"
-                );
-            }
-            let mut kept = Vec::new();
-            for entry in entries(list) {
-                if entry.is(GPU_MEM) {
-                    shares.push((position, Share::parse(&entry, scope)?));
-                } else if entry.is(GPU) {
-                    gpus.push((scope, WholeGpus::parse(&entry)?));
-                } else if entry.is("shard") || entry.is("mps") {
-                    let entry = shown(&entry);
-                    refuse!(
-                        Request,
-                        "{entry} cannot go with gpu_mem",
-                        "ask for one of them"
-                    );
-                } else {
-                    kept.push(entry.text.to_owned());
-                }
-            }
-            others.push(kept);
-        }
-        let Ok([(share_list, mut share)]) = <[_; 1]>::try_from(shares) else {
-            refuse!(
-                Request,
-                "gpu_mem is given more than once, but a job has one share on each node",
-                "give one size, or ask for whole GPUs with --gres=gpu:N"
-            );
         };
-        share.absorb(&gpus)?;
-        Ok(Some(Self {
-            share,
-            others,
-            share_list,
-        }))
+        check_lengths(lists)?;
+        let written = entries(list.as_ref()).filter(|entry| entry.is(GPU_MEM));
+        let mut shares = written
+            .map(|entry| Share::parse(&entry, *scope))
+            .collect::<Result<Vec<_>>>()?;
+        let share = match shares.len() {
+            _ if ours.next().is_some() => None,
+            1 => shares.pop(),
+            _ => Share::from_stored(list.as_ref(), *scope),
+        };
+        Self::with_share(share.ok_or_else(given_twice)?, lists, size).map(Some)
     }
 
-    /// The lists with the share in plain MiB. `prefix` is `gres/` or `gres:`.
-    pub fn as_share(&self, prefix: &str) -> Vec<String> {
-        let entry = self.share.entry(prefix, GPU_MEM, self.share.mib);
-        self.lists_with(self.share_list, entry)
-    }
-
-    /// The lists with whole GPUs on each node in place of the share. The first list
-    /// must be the one of [`Scope::Node`].
-    pub fn as_whole_gpus(&self, prefix: &str, count: u64) -> Vec<String> {
-        self.lists_with(0, self.share.entry(prefix, GPU, count))
-    }
-
-    fn lists_with(&self, position: usize, entry: String) -> Vec<String> {
-        let mut lists = self.others.clone();
-        lists[position].push(entry);
-        lists.iter().map(|entries| entries.join(",")).collect()
-    }
-}
-
-impl Share {
-    fn parse(entry: &Entry, scope: Scope) -> Result<Self> {
-        let (gpu_type, size) = match entry.fields().collect::<Vec<_>>()[..] {
-            [size] if size.starts_with(|c: char| !c.is_alphabetic()) => (None, size),
-            [gpu_type, size] if !gpu_type.is_empty() && !size.is_empty() => (Some(gpu_type), size),
-            [] | [_] | [_, ""] => {
-                let entry = shown(entry);
-                refuse!(Request, "{entry} has no size", "add one, as in gpu_mem:8G")
-            }
-            _ => {
-                let entry = shown(entry);
+    /// Reads the lists as if their only `gpu_mem` were this share.
+    pub(super) fn with_share(
+        mut share: Share,
+        lists: &[(Scope, impl AsRef<str>)],
+        size: Size,
+    ) -> Result<Self> {
+        let (mut others, mut gpus) = (Vec::new(), Gpus::default());
+        for (scope, list) in lists {
+            gpus.add(list.as_ref(), *scope)?;
+            others.push((*scope, other_entries(list.as_ref())?));
+        }
+        share.gpu_type = one_type(gpus.gpu_type.as_deref(), share.gpu_type.as_deref())?;
+        let was_stored = share.cards.can_be_several();
+        let (cards, node_count) = gpus.cards(size)?;
+        share.cards = match (share.cards, cards) {
+            (own, None) => own,
+            _ if was_stored => return Err(given_twice()),
+            (Cards::OneForAllTasks, Some(Cards::PerNode(1))) => Cards::OneForAllTasks,
+            (Cards::OneForAllTasks, Some(Cards::PerNode(count))) => {
+                let mib = share.mib;
                 refuse!(
                     Request,
-                    "{entry} is not of the form gpu_mem[:type]:size",
-                    "write it as in gpu_mem:8G"
+                    "gpu_mem for each task cannot go with {count} GPUs for each node",
+                    "for a card for each task, ask for --gpus-per-task=1 --gres=gpu_mem:{mib}"
                 )
             }
+            (_, Some(cards)) => cards,
         };
-        if !entry.detail.is_empty() {
-            let detail = quoted(entry.detail);
-            refuse!(
-                Request,
-                "gpu_mem's size is followed by {detail} in brackets",
-                "write it as in gpu_mem:8G"
-            );
-        }
-        let mib = parse_share_mib(size)?;
-        if matches!(scope, Scope::Job | Scope::Socket) {
-            refuse!(
-                Request,
-                "gpu_mem is counted for each node or each task",
-                "use --gres=gpu_mem:{mib}"
-            );
-        }
+        let cards_per_task = match share.cards {
+            Cards::PerTask(count) => Some(count),
+            Cards::PerNode(2..) => gpus.per_task,
+            _ => None,
+        };
         Ok(Self {
-            scope,
-            gpu_type: gpu_type.map(String::from),
-            mib,
+            share,
+            node_count,
+            cards_per_task,
+            was_stored,
+            others,
         })
     }
 
-    fn entry(&self, prefix: &str, name: &str, count: u64) -> String {
-        prefix.to_owned() + &crate::gres::entry_text(name, self.gpu_type.as_deref(), count)
+    /// The lists with the share as Slurm is to store it. `prefix` is `gres/` or `gres:`.
+    pub fn as_share(&self, prefix: &str) -> Vec<String> {
+        self.lists_with(self.share.cards.scope(), self.share.to_stored(prefix))
     }
 
-    /// Folds the habitual `gpu:1` into the share, which already means one GPU.
-    fn absorb(&mut self, gpus: &[(Scope, WholeGpus)]) -> Result {
-        let mib = self.mib;
-        let mut on_each_node = 0;
-        for (scope, gpus) in gpus.iter().filter(|(_, gpus)| gpus.count > 0) {
-            if *scope != self.scope && matches!(scope, Scope::Task | Scope::Socket) {
-                refuse!(
-                    Request,
-                    "GPUs for each task or socket cannot go with a share of one GPU",
-                    "ask for --gres=gpu_mem:{mib} alone, or for whole GPUs alone"
-                );
-            }
-            on_each_node += usize::from(*scope == Scope::Node);
-            if gpus.count > 1 || on_each_node > 1 {
-                let count = gpus.count.max(2);
-                refuse!(
-                    Request,
-                    "a share is on one GPU of each node, so it cannot go with several GPUs",
-                    "ask for --gres=gpu_mem:{mib} alone, or for whole GPUs with --gres=gpu:{count}"
-                );
-            }
-            match (gpus.gpu_type, &self.gpu_type) {
-                (Some(theirs), Some(ours)) if theirs != ours => {
-                    let (theirs, ours) = (quoted(theirs), quoted(ours));
-                    refuse!(
-                        Request,
-                        "gpu asks for type {theirs} and gpu_mem for type {ours}",
-                        "name one type"
-                    );
-                }
-                (Some(theirs), _) => self.gpu_type = Some(theirs.to_owned()),
-                (None, _) => {}
-            }
-        }
-        Ok(())
+    /// The lists with whole GPUs in place of the share: those of each task, or else this many on each node.
+    pub fn as_whole_gpus(&self, prefix: &str, on_each_node: u64) -> Vec<String> {
+        let (scope, count) = match self.share.cards {
+            Cards::PerTask(count) => (Scope::Task, count),
+            _ => (Scope::Node, on_each_node),
+        };
+        let entry = entry_text(GPU, self.share.gpu_type.as_deref(), count);
+        self.lists_with(scope, format!("{prefix}{entry}"))
     }
+
+    /// The entry goes in the first list of that scope.
+    fn lists_with(&self, scope: Scope, entry: String) -> Vec<String> {
+        let mut lists = self.others.clone();
+        if let Some((_, entries)) = lists.iter_mut().find(|(own, _)| *own == scope) {
+            entries.push(entry);
+        }
+        lists.iter().map(|(_, entries)| entries.join(",")).collect()
+    }
+}
+
+pub(super) fn check_lengths(lists: &[(Scope, impl AsRef<str>)]) -> Result {
+    if lists
+        .iter()
+        .any(|(_, list)| list.as_ref().len() > LONGEST_LIST)
+    {
+        refuse!(
+            TooLarge,
+            "the request is longer than {LONGEST_LIST} bytes",
+            "shorten it"
+        );
+    }
+    Ok(())
+}
+
+/// The entries that are neither `gpu` nor `gpu_mem`.
+pub(super) fn other_entries(list: &str) -> Result<Vec<String>> {
+    let mut kept = Vec::new();
+    for entry in entries(list).filter(|entry| !entry.is(GPU) && !entry.is(GPU_MEM)) {
+        if OTHER_SHARED_GRES.iter().any(|name| entry.is(name)) {
+            let entry = entry.shown();
+            refuse!(
+                Request,
+                "{entry} cannot go with gpu_mem",
+                "ask for one of them"
+            );
+        }
+        kept.push(entry.text.to_owned());
+    }
+    Ok(kept)
 }

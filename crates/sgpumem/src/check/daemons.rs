@@ -47,6 +47,10 @@ pub fn check(
     let all_else_is_sound = !findings.has_faults();
     for node in nodes {
         if let Some(live) = live.get(&node.name) {
+            if let Some(fault) = restart_would_kill_jobs(live, index.line_of(node)) {
+                findings.fault(fault);
+                continue;
+            }
             check_node(live, index.line_of(node), all_else_is_sound, findings);
         }
     }
@@ -128,6 +132,36 @@ fn totals(gres: &str) -> BTreeMap<&str, u64> {
         *total = total.saturating_add(entry.count());
     }
     totals
+}
+
+/// As it starts, the controller kills the jobs that hold any GPU of a node whose number of GPUs has
+/// changed, and those whose type has gone.
+fn restart_would_kill_jobs(live: &snapshot::Node, line: &NodeLine) -> Option<Error> {
+    let held: Vec<_> = entries(&live.gres_used)
+        .filter(|entry| [GPU, GPU_MEM].contains(&entry.name) && entry.count() > 0)
+        .collect();
+    let (before, after) = (gpu_count(&live.gres, None), gpu_count(line.gres(), None));
+    let has_gone = |gpu_type: &&str| {
+        gpu_count(line.gres(), Some(gpu_type)) == 0 && gpu_count(&live.gres, Some(gpu_type)) > 0
+    };
+    let change = match held
+        .iter()
+        .filter_map(|entry| entry.gres_type())
+        .find(has_gone)
+    {
+        Some(gpu_type) => format!("no GPU of type {}", quoted(gpu_type)),
+        None if before != after && !held.is_empty() => {
+            format!("{after} GPU(s) in place of {before}")
+        }
+        None => return None,
+    };
+    let name = &live.name;
+    let fault = error!(
+        Daemon,
+        "the files give {name} {change}, so Slurm will kill the jobs on its GPUs at the next restart or reconfigure",
+        "first run `scontrol update NodeName={name} State=DRAIN Reason=gres`, and let those jobs end. Then {RESTART_ALL}, and resume the node"
+    );
+    Some(fault.at(&line.line.place))
 }
 
 fn check_node(

@@ -10,9 +10,11 @@ use gpu_mem_model::{Change, Error, Kind};
 
 use crate::outcome::Outcome;
 
-/// In this order, as the controller keeps the card sizes of the first registration that it gets.
-pub const RESTART_ALL: &str =
-    "stop slurmd on the nodes, restart slurmctld, and start slurmd again; running jobs go on";
+/// In this order, as the controller drains a node that reports less than slurm.conf has.
+pub const RESTART_ALL: &str = "stop slurmd on the nodes, restart slurmctld, and start slurmd again";
+
+const DRAIN_AND_RESTART: &str = "if the number or the types of the node's GPUs change, drain it and let its \
+     GPU jobs end, as Slurm would kill them. Stop slurmd on it, restart slurmctld, and start slurmd again";
 
 #[derive(Default)]
 pub struct Findings {
@@ -31,6 +33,7 @@ fn next_step(error: &Error) -> Option<&'static str> {
         (Kind::ClusterSetting, Some(Change::SetKey("CliFilterPlugins" | "DefMemPerCPU", _))) => {
             Some("run `scontrol reconfigure`")
         }
+        (_, Some(Change::DescribeCards)) => Some(DRAIN_AND_RESTART),
         _ => Some(RESTART_ALL),
     }
 }

@@ -4,7 +4,7 @@ use gpu_mem_model::error;
 use gpu_mem_model::placement::node_gres::gpu_count;
 use gpu_mem_model::report::occupancy::{CardUse, State};
 use gpu_mem_model::report::snapshot::{Job, Phase, Snapshot};
-use gpu_mem_model::request::{Request, Scope, Share};
+use gpu_mem_model::request::{Cards, Share};
 
 use crate::outcome::Outcome;
 use crate::slurm::controller;
@@ -35,12 +35,21 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
     let slurms_reason = reasons.lines().next().unwrap_or_default();
     let partitions: Vec<_> = job.partitions.split(',').map(String::from).collect();
     let report = status::report(snapshot, None, &partitions);
-    if let Some(Request { share, .. }) = Request::parse(&[(Scope::Node, &job.request)])? {
-        println!(
-            "Job {id} asks for {} MiB on one GPU in partition {}.",
-            share.mib, job.partitions
-        );
-        println!("{}", why_share_waits(&share, &report, slurms_reason));
+    if let Some(share) = Share::of_job(&job.request) {
+        let cards = match share.cards {
+            Cards::PerNode(1) | Cards::OneForAllTasks => "on one GPU".to_owned(),
+            Cards::PerNode(count) => format!("on each of {count} GPUs of a node"),
+            Cards::PerTask(count) => format!("on each of {count} GPU(s) for each task"),
+        };
+        let (mib, partitions) = (share.mib, &job.partitions);
+        println!("Job {id} asks for {mib} MiB {cards} in partition {partitions}.");
+        let reason = match share.cards {
+            Cards::PerNode(1) | Cards::OneForAllTasks => {
+                why_share_waits(&share, &report, slurms_reason)
+            }
+            _ => why_several_cards_wait(job, &share, &report, slurms_reason),
+        };
+        println!("{reason}");
     } else {
         let all = report.cards().count();
         let shared = report
@@ -100,10 +109,55 @@ fn why_share_waits(share: &Share, report: &Report, slurms_reason: &str) -> Strin
     )
 }
 
+fn why_several_cards_wait(
+    job: &Job,
+    share: &Share,
+    report: &Report,
+    slurms_reason: &str,
+) -> String {
+    let (mib, group) = (share.mib, share.cards.least());
+    let has_room = |node, card: &CardUse| {
+        may_hold(node, card, share) && card.free_mib.is_none_or(|free| free >= mib)
+    };
+    let in_service = report.nodes.iter().filter(|node| node.takes_jobs);
+    let with_room: Vec<_> = in_service
+        .map(|node| {
+            (
+                node.cards
+                    .iter()
+                    .filter(|card| has_room(node, card))
+                    .count() as u64,
+                node.name,
+            )
+        })
+        .collect();
+    // A node can serve one of the job's nodes, or as many tasks as it has cards for.
+    let (needed, most_on_node, what) = match share.cards {
+        Cards::PerTask(_) => (job.task_count, u64::MAX, "task(s)"),
+        _ => (job.node_count, 1, "node(s)"),
+    };
+    let served: u64 = with_room
+        .iter()
+        .map(|(cards, _)| (cards / group).min(most_on_node))
+        .sum();
+    match with_room.iter().max_by_key(|(cards, _)| cards) {
+        None => "No node there that offers gpu_mem takes jobs.".to_owned(),
+        Some(_) if served >= needed.into() => {
+            format!(
+                "It does not wait for GPU memory: enough GPUs have room. Slurm's reason is {slurms_reason}."
+            )
+        }
+        Some((most, node)) => format!(
+            "It waits for GPU memory. There is room for {served} of its {needed} {what}: the most GPUs \
+             with {mib} MiB free on one node is {most}, on {node}."
+        ),
+    }
+}
+
 /// Whether the card could hold the share once it is empty. A size or a type that is not known
 /// does not rule it out.
 fn may_hold(node: &NodeReport, card: &CardUse, share: &Share) -> bool {
-    if card.size_mib.is_some_and(|size| size < share.mib) {
+    if card.takes_no_shares || card.size_mib.is_some_and(|size| size < share.mib) {
         return false;
     }
     if share.gpu_type.is_none() || card.gpu_type == share.gpu_type {

@@ -5,6 +5,7 @@
 mod advice;
 mod daemons;
 mod findings;
+mod hooks;
 mod job;
 mod logins;
 mod plugins;
@@ -18,6 +19,7 @@ use gpu_mem_model::config::mend;
 use gpu_mem_model::config::nodes::{NodeIndex, SlurmFiles};
 use gpu_mem_model::config::redescribe::describe_node;
 use gpu_mem_model::config::slurm_conf::SlurmConf;
+use gpu_mem_model::config::time_limits;
 use gpu_mem_model::node::config::Site;
 use gpu_mem_model::placement::node_gres::offers_gpu_mem;
 use gpu_mem_model::{Change, Kind, error};
@@ -167,7 +169,9 @@ fn check_setup(
         let warnings = [
             advice::no_default_memory(&files.slurm),
             advice::unconstrained_devices(&files.slurm, &cgroup_conf),
+            time_limits::let_shares_starve_whole_gpu_jobs(&files.slurm, index),
         ];
+        hooks::check(&files.slurm, findings);
         for warning in warnings.into_iter().flatten() {
             findings.warning(warning);
         }

@@ -13,7 +13,7 @@ use super::findings::Findings;
 use crate::installation::{built_for, slurm_plugin_dir, slurm_version};
 
 /// The file that Slurm would load.
-fn find(slurm_conf: &ConfigFile, name: &str) -> Option<PathBuf> {
+pub fn find(slurm_conf: &ConfigFile, name: &str) -> Option<PathBuf> {
     let folders: Vec<_> = match slurm_conf.value("PluginDir") {
         Some(list) => list.split(':').map(Path::new).collect(),
         None => slurm_plugin_dir().into_iter().collect(),

@@ -49,7 +49,9 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
         Err(fault) => return findings.fault(fault),
     };
     let running = summary(&loaded.table, &loaded.pools);
-    if running != summary(table, &resolved.pools) {
+    if let Err(fault) = folder.check_can_load(table) {
+        findings.fault(fault);
+    } else if running != summary(table, &resolved.pools) {
         findings.fault(error!(
             Daemon,
             "on {name}, slurmd last loaded an older config: {running}",

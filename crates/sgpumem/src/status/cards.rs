@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use gpu_mem_model::placement::rules::Rules;
 use gpu_mem_model::report::occupancy::{self, CardUse};
 use gpu_mem_model::report::snapshot::Snapshot;
 use gpu_mem_model::size::SMALLEST_SHARE_MIB;
+use gpu_mem_node::{config_files, settings};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -47,16 +49,18 @@ pub fn report<'a>(
         largest_request_now: None,
         has_unknowns: false,
     };
-    for (node, cards) in occupancy::of_cluster(snapshot) {
+    let rules = settings::read(&config_files::slurm_conf_path())
+        .unwrap_or_default()
+        .rules;
+    for (node, mut cards) in occupancy::of_cluster(snapshot) {
         let is_named = names
             .as_ref()
             .is_none_or(|names| names.contains(node.name.as_str()));
-        let is_in_partition = partitions.is_empty()
-            || node
-                .partitions
-                .split(',')
-                .any(|name| partitions.contains(name));
-        if is_named && is_in_partition {
+        let own_partitions: Vec<_> = (node.partitions.split(','))
+            .filter(|name| partitions.is_empty() || partitions.contains(name))
+            .collect();
+        if is_named && !own_partitions.is_empty() {
+            mark_kept_whole(&mut cards, &node.name, &own_partitions, &rules);
             report.add(NodeReport {
                 name: &node.name,
                 state: &node.state,
@@ -69,6 +73,16 @@ pub fn report<'a>(
     report
 }
 
+/// Those that no job of these partitions can share.
+fn mark_kept_whole(cards: &mut [CardUse], node: &str, partitions: &[&str], rules: &Rules) {
+    let kept = partitions
+        .iter()
+        .map(|&name| rules.of_partition(Some(name)).kept_whole(node));
+    for card in cards.iter_mut().take(kept.min().unwrap_or(0)) {
+        card.takes_no_shares = true;
+    }
+}
+
 fn set_of(names: &[String]) -> HashSet<&str> {
     names.iter().map(String::as_str).collect()
 }
@@ -76,7 +90,7 @@ fn set_of(names: &[String]) -> HashSet<&str> {
 impl<'a> Report<'a> {
     fn add(&mut self, node: NodeReport<'a>) {
         if node.takes_jobs {
-            for card in &node.cards {
+            for card in node.cards.iter().filter(|card| !card.takes_no_shares) {
                 match card.free_mib {
                     Some(mib) => self.note_free_memory(node.name, mib),
                     None => self.has_unknowns = true,

@@ -85,6 +85,9 @@ fn jobs_cell(node: &NodeReport, card: &CardUse, user_names: &UserNames) -> Strin
     };
     let jobs: Vec<_> = card.jobs.iter().map(describe).collect();
     let mut cell = jobs.join(", ");
+    if card.takes_no_shares {
+        cell += " (kept for whole-GPU jobs)";
+    }
     if !node.takes_jobs {
         cell += &format!(" (node is {})", node.state.to_lowercase());
     }

@@ -1,0 +1,132 @@
+//! A share, as people write it and as Slurm stores it.
+//!
+//! Slurm has one count for a GRES, and takes the last of several entries. It also stores a list as it
+//! was written. So 600 MiB on each of two cards is stored as `gpu_mem:600,gpu_mem:1200`: Slurm counts
+//! the total, and the size outlives restarts and requeues.
+
+use super::raw::Scope;
+use crate::gres::{Entry, entries, entry_text};
+use crate::size::parse_share_mib;
+use crate::{GPU_MEM, Result, quoted, refuse};
+
+/// How many distinct cards a share is on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cards {
+    PerNode(u64),
+    PerTask(u64),
+    /// The size is each task's, and a node's tasks have their sum on one card.
+    OneForAllTasks,
+}
+
+/// Memory on each of some GPUs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Share {
+    pub cards: Cards,
+    pub gpu_type: Option<String>,
+    pub mib: u64,
+}
+
+impl Cards {
+    pub fn can_be_several(self) -> bool {
+        !matches!(self, Self::PerNode(1) | Self::OneForAllTasks)
+    }
+
+    /// What any node of the job has at least.
+    pub fn least(self) -> u64 {
+        match self {
+            Self::PerNode(count) | Self::PerTask(count) => count,
+            Self::OneForAllTasks => 1,
+        }
+    }
+
+    pub fn scope(self) -> Scope {
+        match self {
+            Self::PerNode(_) => Scope::Node,
+            Self::PerTask(_) | Self::OneForAllTasks => Scope::Task,
+        }
+    }
+}
+
+impl Share {
+    /// One `gpu_mem` entry, which by itself means one card.
+    pub(super) fn parse(entry: &Entry, scope: Scope) -> Result<Self> {
+        let (gpu_type, size) = match entry.fields().collect::<Vec<_>>()[..] {
+            [size] if size.starts_with(|c: char| !c.is_alphabetic()) => (None, size),
+            [gpu_type, size] if !gpu_type.is_empty() && !size.is_empty() => (Some(gpu_type), size),
+            [] | [_] | [_, ""] => {
+                let entry = entry.shown();
+                refuse!(Request, "{entry} has no size", "add one, as in gpu_mem:8G")
+            }
+            _ => {
+                let entry = entry.shown();
+                refuse!(
+                    Request,
+                    "{entry} is not of the form gpu_mem[:type]:size",
+                    "write it as in gpu_mem:8G"
+                )
+            }
+        };
+        if !entry.detail.is_empty() {
+            let detail = quoted(entry.detail);
+            refuse!(
+                Request,
+                "gpu_mem's size is followed by {detail} in brackets",
+                "write it as in gpu_mem:8G"
+            );
+        }
+        let mib = parse_share_mib(size)?;
+        let cards = match scope {
+            Scope::Node => Cards::PerNode(1),
+            Scope::Task => Cards::OneForAllTasks,
+            Scope::Job | Scope::Socket => refuse!(
+                Request,
+                "gpu_mem is counted for each node or each task",
+                "use --gres=gpu_mem:{mib}"
+            ),
+        };
+        Ok(Self {
+            cards,
+            gpu_type: gpu_type.map(String::from),
+            mib,
+        })
+    }
+
+    /// The share in one list as [`Self::to_stored`] writes it. `None` for any other list.
+    pub fn from_stored(list: &str, scope: Scope) -> Option<Self> {
+        let mut ours = entries(list).filter(|entry| entry.is(GPU_MEM));
+        let (each, total) = (ours.next()?, ours.next());
+        let share = Self::parse(&each, scope).ok()?;
+        let Some(total) = total else {
+            return Some(share);
+        };
+        let plain_count = |entry: Entry| entry.fields().next_back()?.parse::<u64>().ok();
+        let (mib, total_mib) = (plain_count(each)?, plain_count(total)?);
+        let cards = match (scope, total_mib / mib) {
+            (Scope::Node, count @ 2..) => Cards::PerNode(count),
+            (Scope::Task, count @ 1..) => Cards::PerTask(count),
+            _ => return None,
+        };
+        let is_pair = total_mib % mib == 0 && each.gres_type() == total.gres_type();
+        (is_pair && ours.next().is_none()).then_some(Self { cards, ..share })
+    }
+
+    /// The share of a job that the controller has accepted.
+    pub fn of_job(lists: &[(Scope, impl AsRef<str>)]) -> Option<Self> {
+        let mut lists = lists.iter();
+        lists.find_map(|(scope, list)| Self::from_stored(list.as_ref(), *scope))
+    }
+
+    /// In plain MiB. `prefix` is `gres/` or `gres:`.
+    pub(super) fn to_stored(&self, prefix: &str) -> String {
+        let entry = |mib| prefix.to_owned() + &entry_text(GPU_MEM, self.gpu_type.as_deref(), mib);
+        if self.cards.can_be_several() {
+            format!(
+                "{},{}",
+                entry(self.mib),
+                entry(self.mib * self.cards.least())
+            )
+        } else {
+            entry(self.mib)
+        }
+    }
+}

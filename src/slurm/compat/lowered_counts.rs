@@ -1,0 +1,59 @@
+//! What goes wrong when a node's count is lowered while jobs run on it.
+
+use std::ffi::{c_char, c_int};
+
+use crate::slurm::buffer::Buffer;
+use crate::slurm::gres_state::SharingNode;
+use crate::slurm::node_table::NodeTable;
+use crate::slurm::{registration, sys};
+
+/// Slurm leaves a running job out of its books if the new count has no room for it, and would give its
+/// memory away. `allocate` puts such a job back.
+///
+/// # Safety
+/// `node_gres` is null or a node's GRES, under the node write lock.
+pub unsafe fn without_limit(node_gres: *mut sys::xlist, allocate: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(SharingNode { gpu_mem, .. }) = SharingNode::new(node_gres) else {
+            return allocate();
+        };
+        let total = gpu_mem.total();
+        // Slurm compares it as a signed number.
+        sys::gres_node_state_t_set_gres_cnt_avail(gpu_mem.counts, i64::MAX as u64);
+        let result = allocate();
+        sys::gres_node_state_t_set_gres_cnt_avail(gpu_mem.counts, total);
+        result
+    }
+}
+
+/// The controller takes a node's pools from the first registration that has its count, and counts no
+/// higher than slurm.conf says. So a slurmd that still runs with the old count would fix the old pools
+/// for good. This makes a registration with other pools count as the node's first.
+///
+/// # Safety
+/// These are the arguments of `gres_node_config_unpack`, under the node write lock.
+pub unsafe fn let_pools_change(buffer: *mut sys::buf_t, node_name: *mut c_char) {
+    if buffer.is_null() || node_name.is_null() {
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(gpu_mem) = NodeTable::locked()
+            .find(node_name)
+            .and_then(|node| node.gpu_mem())
+        else {
+            return;
+        };
+        let Some(pools) = registration::pools_in(Buffer::new(buffer).unread()) else {
+            return;
+        };
+        // In these two cases Slurm would also forget what running jobs hold of each card.
+        let is_too_small =
+            pools.iter().fold(0, |sum, &mib| mib.saturating_add(sum)) < gpu_mem.configured_count();
+        let moves_shares = pools.len() != gpu_mem.pools().len() && gpu_mem.total_in_use() > 0;
+        if pools != gpu_mem.pools() && !is_too_small && !moves_shares {
+            sys::gres_node_state_t_set_gres_cnt_found(gpu_mem.counts, sys::NOT_SET);
+        }
+    }
+}
