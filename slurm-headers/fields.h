@@ -16,6 +16,7 @@ FIELD(gres_state_t, state_type, unsigned, 24, 24, 24, 24, 24, 24, 24, 24)
 /* The job state and the job record grew by 8 bytes in 26.05.5. */
 #define LATE_26_05 (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 5) ? 8 : 0)
 FIELD(gres_job_state_t, type_id, uint32_t, 0, 0, 0, 0, 0, 0, 0, 0)
+FIELD(gres_job_state_t, gres_per_job, uint64_t, 24, 24, 24, 24, 24, 24, 24, 24)
 FIELD(gres_job_state_t, gres_per_node, uint64_t, 32, 32, 32, 32, 32, 32, 32, 32 + LATE_26_05)
 FIELD(gres_job_state_t, gres_per_task, uint64_t, 48, 48, 48, 48, 48, 48, 48, 48 + LATE_26_05)
 FIELD(gres_job_state_t, total_node_cnt, uint32_t, 80, 80, 80, 80, 80, 80, 80, 80 + LATE_26_05)
@@ -101,4 +102,7 @@ FIELD(resv_exc_t, gres_list_inc, struct xlist *, 0, 0, 32, 32, 32, 32, 32, 32)
 
 #if KEEPS_REQUEUED_GRES
 FIELD(step_record_t, gres_list_alloc, struct xlist *, 96, 104)
+#endif
+#if FORGETS_CARDS
+FIELD(gres_job_state_t, type_name, char *, 8)
 #endif

@@ -54,7 +54,7 @@ impl CliFilterPlugin for CliFilter {
             stage,
             lists: &lists,
             size: size(options),
-            tres_bind: &options.get("tres-bind").unwrap_or_default(),
+            tres_bind: &tres_bind(options),
             has_gpu_bind: GPU_BINDINGS.into_iter().any(is_given),
             wants_whole_nodes: matches!(
                 options.get("exclusive").as_deref(),
@@ -68,6 +68,19 @@ impl CliFilterPlugin for CliFilter {
         }
         apply(decision, &lists, options)
     }
+}
+
+/// From 23.11, `--gpu-bind` is another way to set the same value.
+fn tres_bind(options: &Options) -> String {
+    let of_gpus = || {
+        options
+            .get("gpu-bind")
+            .filter(|_| SLURM_VERSION.binds_any_gres())
+    };
+    let either = options
+        .get("tres-bind")
+        .or_else(|| Some(format!("gres/{GPU}:{}", of_gpus()?)));
+    either.unwrap_or_default()
 }
 
 fn size(options: &Options) -> Size {

@@ -186,11 +186,8 @@ impl<'a> Node for LockedNode<'a> {
     }
 
     fn registered_cards(&self) -> Option<Vec<CardSize<'_>>> {
-        let gpu_mem = self.gpu_mem()?;
+        let gpu_mem = self.gpu_mem().filter(|state| state.has_known_cards())?;
         let pools = gpu_mem.pools();
-        if pools.is_empty() || pools.contains(&0) {
-            return None;
-        }
         let only_type = type_under_untyped_count(self.gres());
         let card = |(&mib, gpu_type): (&u64, Option<&'a str>)| CardSize {
             gpu_type: gpu_type.or(only_type),
@@ -225,5 +222,7 @@ fn fault_of(node: node_table::Node, gpu_mem: GresState) -> Option<NodeFault> {
     if gpu_mem.is_bare_count() {
         return Some(NodeFault::BareCount);
     }
-    (gpu_mem.pools().is_empty() && node.takes_jobs()).then_some(NodeFault::CardsNotReported)
+    // Where that is so of every node after a restart, the scheduler waits for them and wakes them.
+    let has_none = gpu_mem.pools().is_empty() && SLURM_VERSION.saves_cards();
+    (has_none && node.takes_jobs()).then_some(NodeFault::CardsNotReported)
 }

@@ -47,7 +47,7 @@ impl gpu_mem_limits::Environment for Environment<'_> {
 pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held: &Held) {
     gpu_mem_limits::lift_inherited(env);
     let mib = lower_to_own_limit(env, step, held);
-    if lacks_a_card(step, held, table) {
+    if lacks_a_card(step, table) {
         return refuse_share_with_no_card(step);
     }
     let Some(table) = table else { return };
@@ -91,10 +91,11 @@ fn lower_to_own_limit(env: &mut Environment, step: &Step, held: &Held) -> u64 {
     mib
 }
 
-fn lacks_a_card(step: &Step, held: &Held, table: Option<&CardTable>) -> bool {
+fn lacks_a_card(step: &Step, table: Option<&CardTable>) -> bool {
     let is_known = |card| table.is_some_and(|table| card < table.cards.len());
-    let mut of_job = step.job_shares.iter();
-    of_job.any(|share| !share.card.is_some_and(is_known)) || held.count > 0 && held.cards.is_empty()
+    step.job_shares
+        .iter()
+        .any(|share| !share.card.is_some_and(is_known))
 }
 
 /// It would run with no limit, and on whichever GPU it found.

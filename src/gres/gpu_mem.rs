@@ -62,7 +62,7 @@ impl GresPlugin for GpuMem {
         held: &Held,
         table: Option<&CardTable>,
     ) -> Option<Selection> {
-        if held.count == 0 {
+        if !is_share(env, target, held) {
             // The job may have been submitted from inside one that has a share.
             env.unset(SHARE_VARIABLE);
             env.unset(PER_GPU_VARIABLE);
@@ -87,7 +87,7 @@ impl GresPlugin for GpuMem {
         held: &Held,
         table: Option<&CardTable>,
     ) {
-        let has_whole_gpus = held.count == 0 && whole_gpus(env, target).is_some();
+        let has_whole_gpus = held.cards.is_empty() && whole_gpus(env, target).is_some();
         if let Some(table) = table.filter(|_| has_whole_gpus) {
             enforce::note_whole_gpus(step.node, table);
         }
@@ -95,7 +95,7 @@ impl GresPlugin for GpuMem {
     }
 
     fn set_task_env(env: &mut Environment, task: &Task, table: &CardTable) {
-        if task.held.count > 0 {
+        if !task.held.cards.is_empty() {
             // `gres/gpu` has cleared its variables.
             let selection = bound_cards(env, task, table);
             return env.set_all(&naming::for_cards(table, Target::Step, &selection));
@@ -109,6 +109,11 @@ impl GresPlugin for GpuMem {
             env.set_all(&naming::true_names(table, &selection));
         }
     }
+}
+
+/// A count with no card, beside whole GPUs, is from before the site used these plugins.
+fn is_share(env: &Environment, target: Target, held: &Held) -> bool {
+    held.count > 0 && (!held.cards.is_empty() || whole_gpus(env, target).is_none())
 }
 
 /// The cards of a step's share that one task is to use.

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use gpu_mem_model::{GPU, GPU_MEM};
 
 use super::bitmap::Bitmap;
+use super::conf::SLURM_VERSION;
 use super::memory::{name, slice};
 use super::records::gres_id;
 use super::sys::NOT_SET;
@@ -155,6 +156,14 @@ impl<'a> GresState<'a> {
     pub(super) fn type_ids(self) -> &'a [u32] {
         // SAFETY: it is a `topo_` member.
         unsafe { self.per_card(sys::gres_node_state_t_topo_type_id(self.counts)) }
+    }
+
+    /// Whether the controller knows each card's pool, and which cards the running shares are on.
+    pub fn has_known_cards(self) -> bool {
+        self.pools().iter().any(|&mib| mib > 0)
+            && self.in_use().iter().sum::<u64>() >= self.total_in_use()
+            && !self.is_bare_count()
+            && (self.registered_count().is_some() || SLURM_VERSION.saves_cards())
     }
 
     /// Whether the node has registered `gpu_mem` without our plugin. That gives every card cores which

@@ -50,6 +50,10 @@ impl<'a> Step<'a> {
                     job_gpus.extend(held().iter().filter_map(|gpu| gpu.card));
                 }
             }
+            // A job from the time when the site's `gpu_mem` was a bare count has that beside whole GPUs.
+            if !job_gpus.is_empty() {
+                job_shares.retain(|share| share.card.is_some());
+            }
             let mut sluid = [0; 16];
             sys::name_by_sluid(&ids, sluid.as_mut_ptr(), sluid.len());
             let mut cgroup_names = vec![format!("job_{}", ids.job_id), owned(sluid.as_ptr())];

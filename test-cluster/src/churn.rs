@@ -1,29 +1,78 @@
 //! A seeded stream of mixed jobs, judged by what the jobs themselves recorded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Hosts;
 
 /// Notes the job's start, and then each quarter second that it lives. Every note is written while the
-/// job holds its card, so two jobs whose notes overlap in time did hold their cards together.
+/// job holds its cards, so two jobs whose notes overlap in time did hold their cards together.
 const JOB_SCRIPT: &str = r#"#!/bin/bash
-note() { echo "$1 $SLURM_JOB_ID $SLURMD_NODENAME ${CUDA_VISIBLE_DEVICES:-none} ${SLURM_GPU_MEM_ON_NODE:-whole} $(date +%s%N)" >>churn.log; }
+has="${CUDA_VISIBLE_DEVICES:-none} ${SLURM_GPU_MEM_PER_GPU:-whole}"
+note() { echo "$1 $SLURM_JOB_ID $SLURMD_NODENAME $has $asked ${EPOCHREALTIME/./}000" >>churn.log; }
+asked="$2 $3"
 note start
 for ((tick = 0; tick < $1; tick++)); do sleep 0.25; note alive; done"#;
 
-/// Submits `jobs` jobs for cards of `card_mib`: one in five takes a whole GPU, the rest a share.
+/// What a job asks for, on a node of four cards.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Request {
+    pub cards: usize,
+    /// On each. `None` for whole GPUs.
+    pub mib: Option<u64>,
+}
+
+impl Request {
+    /// One in five takes whole GPUs. Half of the shares are of two to four cards, if `can_be_several`.
+    pub fn random(random: &mut fastrand::Rng, card_mib: u64, can_be_several: bool) -> Self {
+        let cards = [1, 1, 1, 2, 3, 4][random.usize(..6)];
+        match random.u8(0..5) {
+            0 => Self {
+                cards: 1 + cards / 4,
+                mib: None,
+            },
+            _ => Self {
+                cards: if can_be_several { cards } else { 1 },
+                mib: Some(random.u64(100..=card_mib * if cards == 1 { 7 } else { 4 } / 10)),
+            },
+        }
+    }
+
+    pub fn option(self) -> String {
+        let share = self
+            .mib
+            .map_or(String::new(), |mib| format!(",gpu_mem:{mib}"));
+        format!("--gres=gpu:{}{share}", self.cards)
+    }
+}
+
+/// By the cluster's own Slurm, which need not be this machine's.
+pub fn has_several_cards(hosts: &impl Hosts) -> bool {
+    let version = hosts.admin("sinfo -V | cut -d ' ' -f 2").ok();
+    version.as_str() >= "23.11"
+}
+
+/// Submits `jobs` jobs for nodes of four cards of `card_mib`. One in fifteen goes to the partition `urgent`, and
+/// their time limits differ, so that backfill has work to do.
 pub fn submit(hosts: &impl Hosts, seed: u64, jobs: usize, card_mib: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut script = format!("set -e; cat >churn-{seed}.sh <<'END'\n{JOB_SCRIPT}\nEND\n");
+    let can_be_several = has_several_cards(hosts);
     for _ in 0..jobs {
-        let gres = match random.u8(0..5) {
-            0 => "gpu:1".to_owned(),
-            _ => format!("gpu_mem:{}", random.u64(100..=card_mib * 7 / 10)),
+        let request = Request::random(&mut random, card_mib, can_be_several);
+        let (option, cards) = (request.option(), request.cards);
+        let mib = request
+            .mib
+            .map_or("whole".to_owned(), |mib| mib.to_string());
+        let partition = if random.u8(..15) == 0 {
+            "urgent"
+        } else {
+            "all"
         };
-        let ticks = random.u8(1..=6);
+        let (ticks, minutes) = (random.u8(1..=4), random.u8(1..=10));
         // `sbatch` is tried again, as some scenarios stop the controller meanwhile.
         script += &format!(
-            "until sbatch -Q -t 1 -o /dev/null --gres={gres} churn-{seed}.sh {ticks}; do sleep 0.2; done\n"
+            "until sbatch -Q -p {partition} -t {minutes} -o /dev/null {option} churn-{seed}.sh {ticks} {cards} {mib}; \
+             do sleep 0.2; done\n"
         );
     }
     hosts.user(&script).ok();
@@ -43,34 +92,41 @@ pub struct Stay {
     pub until: u128,
 }
 
-/// Waits until the queue is empty, and reads the jobs' notes. A requeued job has a stay for each run.
+/// Waits until the queue is empty, and reads the jobs' notes. A job has a stay for each card and each run.
 pub fn stays(hosts: &impl Hosts) -> Vec<Stay> {
     hosts.wait_for_empty_queue();
     let mut stays: Vec<Stay> = Vec::new();
     for line in hosts.admin("cat churn.log").ok().lines() {
-        let [event, job, node, card, mib, time] = line.split(' ').collect::<Vec<_>>()[..] else {
+        let [event, job, node, cards, mib, asked_cards, asked_mib, time] =
+            line.split(' ').collect::<Vec<_>>()[..]
+        else {
             panic!("bad record: {line}");
         };
         let time = time.parse().unwrap();
-        if event == "start" {
-            assert!(
-                card.parse::<u32>().is_ok(),
-                "a job had no single card: {line}"
-            );
-            let (job, node, card) = (job.to_owned(), node.to_owned(), card.to_owned());
-            stays.push(Stay {
-                job,
-                node,
-                card,
-                mib: mib.parse().ok(),
-                from: time,
-                until: time,
-            });
-        } else {
-            let stay = stays
-                .iter_mut()
-                .rfind(|stay| stay.job == job && stay.node == node);
-            stay.expect("a start comes first").until = time;
+        let cards: BTreeSet<_> = cards
+            .split(',')
+            .filter(|card| card.parse::<u32>().is_ok())
+            .collect();
+        assert!(
+            cards.len().to_string() == asked_cards && mib == asked_mib,
+            "a job did not get what it asked for: {line}"
+        );
+        for card in cards {
+            if event == "start" {
+                stays.push(Stay {
+                    job: job.to_owned(),
+                    node: node.to_owned(),
+                    card: card.to_owned(),
+                    mib: mib.parse().ok(),
+                    from: time,
+                    until: time,
+                });
+            } else {
+                let stay = stays
+                    .iter_mut()
+                    .rfind(|stay| stay.job == job && stay.node == node && stay.card == card);
+                stay.expect("a start comes first").until = time;
+            }
         }
     }
     stays

@@ -11,6 +11,7 @@ mod compose;
 pub mod driver;
 mod install;
 mod job;
+pub mod preemption;
 mod sandbox;
 mod setup;
 mod shell;

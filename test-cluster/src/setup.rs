@@ -176,6 +176,13 @@ impl Setup {
             .with("CliFilterPlugins=")
     }
 
+    /// Adds the partition `urgent`, whose jobs cancel those of `all`.
+    pub fn preemption(self) -> Self {
+        self.with("PreemptType=preempt/partition_prio")
+            .with("PreemptMode=CANCEL")
+            .line("PartitionName=urgent Nodes=ALL PriorityTier=2")
+    }
+
     /// What nodes with `State=CLOUD` need. Nothing boots them but the scenario.
     pub fn power_saving(self) -> Self {
         let settings = [

@@ -1,6 +1,6 @@
 //! What needs separate hosts: accounting, and daemons and links that fail under churn.
 
-use test_cluster::{Compose, Hosts, churn, eventually};
+use test_cluster::{Compose, Hosts, churn, eventually, preemption};
 
 const CARD_MIB: u64 = 24576;
 
@@ -16,10 +16,14 @@ fn set_limit(cluster: &Compose, limit: &str, shown: &str) {
 #[test]
 fn accounting_shows_and_bills_each_share() {
     let cluster = Compose::attach();
-    for (gres, share, billing) in [
+    let mut cases = vec![
         ("gpu:1,gpu_mem:6G", "gres/gpu_mem=6144", 24),
         ("gpu:1", "gres/gpu=1", 96),
-    ] {
+    ];
+    if churn::has_several_cards(&cluster) {
+        cases.push(("gpu:3,gpu_mem:6G", "gres/gpu_mem=18432", 72));
+    }
+    for (gres, share, billing) in cases {
         let job = cluster.submit_script(&format!("--gres={gres}"), "srun true");
         job.finish();
         let sacct = |step| format!("sacct -nP --noconvert -o AllocTRES -j {}{step}", job.id);
@@ -45,6 +49,17 @@ fn accounting_limits_count_mib() {
     assert_eq!(over.waits().field("%r"), "AssocMaxGRESPerJob");
     cluster.submit("--gres=gpu_mem:8G").finish();
     over.cancel();
+    if churn::has_several_cards(&cluster) {
+        for options in [
+            "--gres=gpu:2,gpu_mem:4097",
+            "-n2 --gpus-per-task=1 --gres=gpu_mem:4097",
+        ] {
+            let over = cluster.submit(options);
+            assert_eq!(over.waits().field("%r"), "AssocMaxGRESPerJob");
+            over.cancel();
+        }
+        cluster.submit("--gres=gpu:2,gpu_mem:4G").finish();
+    }
 
     // The unit trap: to sacctmgr the G multiplies a plain count.
     set_limit(
@@ -69,6 +84,37 @@ fn accounting_limits_count_mib() {
         "GrpTRES=gres/gpu_mem=-1",
         " GrpTRES=[^ ]*gres/gpu_mem=N",
     );
+}
+
+/// Slurm reserves GPUs only where it has a database.
+#[test]
+fn shares_keep_off_reserved_gpus_and_run_inside_their_own() {
+    let cluster = Compose::attach();
+    let reserved = cluster.admin(
+        "scontrol create reservation=mine start=now duration=60 users=researcher nodes=n1 TRES=gres/gpu=3,cpu=8",
+    );
+    // GPUs can be reserved from the same release.
+    if !churn::has_several_cards(&cluster) {
+        return reserved.refused("gres/gpu");
+    }
+    reserved.ok();
+    let submit = |options: &str| cluster.submit(&format!("-w n1 -t 5 {options}"));
+    let outside = submit("--gres=gpu_mem:16G");
+    assert_eq!(outside.card(), "3");
+    submit("--gres=gpu_mem:16G").waits().cancel();
+    submit("--gres=gpu:2,gpu_mem:1G").waits().cancel();
+    // The card outside is tighter.
+    let inside = submit("--reservation=mine --gres=gpu_mem:4G");
+    assert_eq!(inside.card(), "0");
+    let on_all = submit("--reservation=mine --gres=gpu:3,gpu_mem:20G");
+    assert_eq!(on_all.card(), "0,1,2");
+    submit("--reservation=mine --gres=gpu_mem:8G")
+        .waits()
+        .cancel();
+    for job in [outside, inside, on_all] {
+        job.finish();
+    }
+    cluster.admin("scontrol delete reservation=mine").ok();
 }
 
 struct Chaos {
@@ -160,7 +206,7 @@ fn chaos_overbooks_no_card_and_loses_no_memory() {
 
     // A controller that forgot jobs gives their ids out again, and drains the nodes that
     // object. An administrator would resume those.
-    let resume = "sinfo -hN -o '%N %E' | awk '/Duplicate jobid/ { print $1 }' | xargs -I@ scontrol update node=@ state=resume";
+    let resume = "sinfo -hN -p all -o '%N %E' | awk '/Duplicate jobid/ { print $1 }' | xargs -I@ scontrol update node=@ state=resume";
     chaos
         .cluster
         .admin(&format!("while sleep 1; do {resume}; done &>/dev/null &"))
@@ -219,8 +265,9 @@ fn chaos_overbooks_no_card_and_loses_no_memory() {
         }
     }
     println!(
-        "{} jobs ran; {forgiven} outlived a controller that may not have saved them",
+        "jobs had {} stays on a card; {forgiven} outlived a controller that may not have saved them",
         stays.len()
     );
-    churn::verify(&chaos.cluster, &stays, 4, CARD_MIB);
+    churn::verify(&chaos.cluster, &stays, 8, CARD_MIB);
+    preemption::verify_in_turns(&chaos.cluster, 2, 3, 8, CARD_MIB);
 }

@@ -1,6 +1,6 @@
 //! slurmctld and slurmd under valgrind: no error of ours, and no memory of ours that grows.
 
-use test_cluster::{Hosts, ROOT, Setup};
+use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least};
 
 /// valgrind's records that have a frame in one of our plugins.
 fn records_of_ours(log: &str) -> Vec<String> {
@@ -22,6 +22,7 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
         .our_gpu_plugin()
         .spank()
         .with("MessageTimeout=60")
+        .preemption()
         .prepare();
     // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
     let valgrind = |name| {
@@ -42,7 +43,6 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
     cluster.spawn("n1", &format!("{} slurmd -D -N n1", valgrind("n1")));
     cluster.wait_for_node("n1");
 
-    // On 22.05 we then replace the table that Slurm begins for running jobs.
     let running = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
     assert_eq!(running.each_ref().map(|job| job.card()), ["0", "1"]);
     cluster.stop("slurmctld");
@@ -51,7 +51,15 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
     running.iter().for_each(|job| job.finish());
 
     for _ in 0..rounds {
-        let requests = ["gpu_mem:300", "gpu:1,gpu_mem:0.5G", "gpu:1", "gpu_mem:700"];
+        let low = [(); 8].map(|()| cluster.submit("-t 5 --gres=gpu_mem:500"));
+        low.iter().for_each(|job| _ = job.runs());
+        cluster.submit("-p urgent --gres=gpu_mem:1000").finish();
+        cluster.user("sinfo -O GresUsed && scancel -p all").ok();
+
+        let mut requests = vec!["gpu_mem:300", "gpu:1,gpu_mem:0.5G", "gpu:1", "gpu_mem:700"];
+        if slurm_is_at_least("23.11") {
+            requests.extend(["gpu:3,gpu_mem:400", "gpu_mem:300 -n2 --gpus-per-task=1"]);
+        }
         let sbatch = |gres| format!("sbatch -Q -o /dev/null --gres={gres} --wrap=true");
         let jobs: Vec<_> = requests.iter().cycle().take(40).map(sbatch).collect();
         cluster.user(&jobs.join(" && ")).ok();

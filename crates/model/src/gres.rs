@@ -123,7 +123,7 @@ pub fn parse_count(text: &str) -> Option<u64> {
 }
 
 /// Writes `name[:type]:count`.
-pub fn entry_text(name: &str, gres_type: Option<&str>, count: u64) -> String {
+pub fn entry_text(name: &str, gres_type: Option<&str>, count: impl std::fmt::Display) -> String {
     match gres_type {
         Some(gres_type) => format!("{name}:{gres_type}:{count}"),
         None => format!("{name}:{count}"),

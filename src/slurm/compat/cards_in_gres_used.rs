@@ -13,7 +13,7 @@ use crate::slurm::sys;
 pub unsafe fn show_mib_in_use(node_gres: *mut sys::xlist, text: &mut *mut c_char) {
     // SAFETY: the caller's promise.
     let (node, mut text) = unsafe { (SharingNode::new(node_gres), TextField::new(text)) };
-    let Some(SharingNode { gpu, gpu_mem }) = node.filter(|node| !node.gpu_mem.pools().is_empty())
+    let Some(SharingNode { gpu, gpu_mem }) = node.filter(|node| node.gpu_mem.has_known_cards())
     else {
         return;
     };

@@ -20,11 +20,11 @@ pub(super) use bare_count::{
 pub(super) use cards_in_gres_used::show_mib_in_use;
 #[cfg(not(slurm_since_23_11_5))]
 pub(super) use freed_shared_cards::keep_shared_cards_taken;
-pub(super) use lowered_counts::{let_pools_change, without_limit};
+pub(super) use lowered_counts::{cut_saved_pools, let_pools_change, without_limit};
 pub(super) use missing_nvml_plugin::offer_nvml_placeholder;
 pub(super) use shrunk_jobs::around_resize;
 #[cfg(not(slurm_since_23_2_0))]
-pub(super) use unregistered_nodes::must_wait_for_node;
+pub(super) use unregistered_nodes::{around_putting_back, must_wait_for_node};
 pub(super) use untied_copies::tie_copy;
 
 use std::ffi::c_int;
@@ -85,4 +85,14 @@ pub(super) unsafe fn must_wait_for_node(
     _node_gres: *mut sys::xlist,
 ) -> bool {
     false
+}
+
+#[cfg(slurm_since_23_2_0)]
+pub(super) unsafe fn around_putting_back(
+    _request: *mut sys::xlist,
+    _node_offset: usize,
+    _node_name: *mut std::ffi::c_char,
+    allocate: impl FnOnce() -> c_int,
+) -> c_int {
+    allocate()
 }

@@ -262,7 +262,9 @@ unsafe extern "C" fn allocate_job(
         if is_new {
             allocate()
         } else {
-            compat::without_limit(node_gres, allocate)
+            compat::without_limit(node_gres, || {
+                compat::around_putting_back(request, node_offset as usize, node_name, allocate)
+            })
         }
     })
 }
@@ -310,6 +312,7 @@ unsafe extern "C" fn note_nodes<P: SchedulerPlugin>(
         sys::cr_init_global_core_data(nodes, count);
         catch_panics("cr_init_global_core_data", (), || {
             compat::tie_older_nodes(NodeTable::locked());
+            compat::cut_saved_pools(NodeTable::locked());
             P::load_settings(Conf::stable());
         });
     }

@@ -4,7 +4,6 @@ use gpu_mem_model::placement::choice::{Card, Choice, Order, choose};
 use gpu_mem_model::placement::rules::PartitionRules;
 
 use super::reserved::Reserved;
-use crate::slurm::conf::SLURM_VERSION;
 use crate::slurm::gres_state::SharingNode;
 use crate::slurm::node_table::Node;
 
@@ -13,14 +12,6 @@ pub struct CardReader<'a> {
     pub type_id: u32,
     pub rules: PartitionRules<'a>,
     pub reserved: Reserved<'a>,
-}
-
-/// Whether the controller knows each card's pool, and which cards the running shares are on.
-pub fn are_known(SharingNode { gpu_mem, .. }: SharingNode) -> bool {
-    gpu_mem.pools().iter().any(|&mib| mib > 0)
-        && gpu_mem.in_use().iter().sum::<u64>() >= gpu_mem.total_in_use()
-        && !gpu_mem.is_bare_count()
-        && (gpu_mem.registered_count().is_some() || SLURM_VERSION.saves_cards())
 }
 
 impl CardReader<'_> {
@@ -35,9 +26,9 @@ impl CardReader<'_> {
         pools.zip(state.gpu_mem.type_ids()).map(card).collect()
     }
 
-    /// `state` is the node's own or a copy. There are none unless they [`are_known`].
+    /// `state` is the node's own or a copy. There are none while they are not known.
     pub fn now(&self, node: Node, state: SharingNode) -> Vec<Card> {
-        if !are_known(state) {
+        if !state.gpu_mem.has_known_cards() {
             return Vec::new();
         }
         let whole = state.gpu.and_then(|gpu| gpu.taken());

@@ -82,6 +82,11 @@ impl Request {
         let counts = self.counts;
         // SAFETY: promised to `of`.
         unsafe {
+            // Slurm works it out for a share of each task.
+            sys::gres_job_state_t_set_gres_per_job(
+                counts,
+                convert(sys::gres_job_state_t_gres_per_job(counts)),
+            );
             sys::gres_job_state_t_set_gres_per_node(
                 counts,
                 convert(sys::gres_job_state_t_gres_per_node(counts)),

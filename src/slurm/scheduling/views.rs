@@ -7,7 +7,7 @@ use std::ptr;
 
 use gpu_mem_model::placement::choice::{Order, choose};
 
-use super::node_cards::{CardReader, are_known};
+use super::node_cards::CardReader;
 use super::request::Request;
 use crate::slurm::bitmap::OwnedBitmap;
 use crate::slurm::gres_state::{self, GresState, SharingNode};
@@ -120,7 +120,7 @@ impl<'a> Views<'a> {
         let view = by_list.entry(list).or_insert_with(|| {
             // SAFETY: the caller's promise, and the list is a node's.
             let state = unsafe { SharingNode::new(list) }.filter(|_| self.is_for_idle_nodes)?;
-            if !are_known(state) {
+            if !state.gpu_mem.has_known_cards() {
                 return Some(View::of_count(state.gpu_mem));
             }
             let choice = choose(&self.reader.when_idle(state), self.order)?;

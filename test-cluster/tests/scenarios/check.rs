@@ -102,10 +102,6 @@ fn unsafe_settings() {
             &["write GresTypes=gpu,shard,gpu_mem"],
         ),
         (
-            sound().with("SlurmctldParameters=enable_stepmgr"),
-            &["enable_stepmgr"],
-        ),
-        (
             sound().with("SelectTypeParameters=CR_Core,MULTIPLE_SHARING_GRES_PJ"),
             &["MULTIPLE_SHARING_GRES_PJ"],
         ),
@@ -287,7 +283,10 @@ fn sound_setups_as_people_write_them_pass_and_come_up() {
             .device("/dev/tty0 c 4 0")
             .stock("gpu"),
     ] {
-        let cluster = setup.constrain_devices().prepare();
+        let cluster = setup
+            .constrain_devices()
+            .line("PartitionName=DEFAULT DefaultTime=8:00:00")
+            .prepare();
         finds_nothing(&cluster);
         cluster.start_controller();
         cluster.start_nodes();

@@ -315,7 +315,7 @@ fn a_grant_of_two_cards_is_watched_and_reported_card_by_card() {
         [
             "peak GPU memory use on card 0 was 1000 MiB of the 1024 MiB requested",
             "peak GPU memory use on card 1 was 700 MiB of the 1024 MiB requested; a request that would have \
-             made it 1300 MiB was refused; ask for --gres=gpu_mem:1500M or more",
+             made it 1300 MiB was refused; ask for gpu_mem:1500M or more",
         ]
     );
 }

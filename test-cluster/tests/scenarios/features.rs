@@ -77,38 +77,42 @@ fn ll_shared_gres_spreads_shares() {
 }
 
 #[test]
-fn stepmgr_for_every_job_is_refused() {
-    let mut setup = Setup::equal(1, 2, 1000).with("SlurmctldParameters=enable_stepmgr");
-    if slurm_is_at_least("24.05") {
-        setup = setup.constrain_devices().with("PrologFlags=Contain");
-    }
-    let cluster = setup.start_controller();
-    cluster.node_refuses(
-        "n1",
-        &["enable_stepmgr", "remove it from SlurmctldParameters"],
-    );
-}
-
-#[test]
-fn a_share_that_asks_for_stepmgr_has_its_steps_placed_by_the_controller() {
-    let cluster = Setup::equal(1, 2, 1000)
-        .constrain_devices()
-        .with("PrologFlags=Contain")
-        .start();
+fn under_stepmgr_steps_divide_a_share_and_take_its_cards() {
     if !slurm_is_at_least("24.05") {
-        skipped("--stepmgr came in 24.05");
-        return cluster
-            .user("sbatch --stepmgr --gres=gpu_mem:600 --wrap=true")
-            .refused("unrecognized option");
+        return skipped("stepmgr came in 24.05");
     }
-    let step = "srun -n1 --exact --gres=gpu_mem:300 sh -c \
-                'echo $CUDA_VISIBLE_DEVICES $SLURM_GPU_MEM_ON_NODE >>steps; until [ $(wc -l <steps) = 2 ]; do sleep 0.1; done'";
-    let job = cluster.submit_script(
-        "--stepmgr -n2 --gres=gpu_mem:600",
-        &format!("{step} & {step}; wait"),
-    );
-    job.runs();
-    assert_eq!(cluster.admin("cat steps").ok(), "0 300\n0 300");
+    let cluster = Setup::equal(2, 2, 1000)
+        .cgroups()
+        .with("PrologFlags=Contain")
+        .with("SlurmctldParameters=enable_stepmgr")
+        .start();
+    for (job, step, expected) in [
+        (
+            "--gres=gpu_mem:600",
+            "--gres=gpu_mem:300",
+            "n1 0 300,n1 0 300,n2 0 300,n2 0 300",
+        ),
+        (
+            "--gres=gpu:2,gpu_mem:600",
+            "--gres=gpu:1",
+            "n1 0 600,n1 1 600,n2 0 600,n2 1 600",
+        ),
+    ] {
+        let step = format!(
+            "srun -N2 -n2 --exact {step} sh -c 'echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES \
+             $SLURM_GPU_MEM_ON_NODE >>steps; until [ $(wc -l <steps) = 4 ]; do sleep 0.1; done'"
+        );
+        let job = cluster.submit_script(
+            &format!("-N2 --ntasks-per-node=2 {job}"),
+            &format!("{step} & {step}; wait"),
+        );
+        assert_eq!(job.variable("SLURM_STEPMGR").unwrap(), "n1");
+        assert_eq!(
+            cluster.admin("sort steps | paste -sd,; rm steps").ok(),
+            expected
+        );
+        job.finish();
+    }
 }
 
 #[test]

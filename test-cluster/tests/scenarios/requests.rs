@@ -21,8 +21,8 @@ const GOOD: &[(&str, u64)] = &[
 ];
 
 const BAD: &[(&str, &str)] = &[
-    ("--gres=gpu:2,gpu_mem:8G", "--gres=gpu:2"),
-    ("-G 2 --gres=gpu_mem:8G", "--gres=gpu:2"),
+    ("--gres=gpu:1025,gpu_mem:8G", "no node can have"),
+    ("-N2 -G 3 --gres=gpu_mem:8G", "does not divide"),
     ("--gres=gpu_mem:100,gpu_mem:200", "more than once"),
     ("--gres=gpu_mem:a:100,gpu_mem:b:200", "more than once"),
     ("--gres=gpu_mem:20", "did you mean 20G?"),

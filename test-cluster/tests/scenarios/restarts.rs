@@ -1,8 +1,8 @@
 //! What is allocated stays allocated when daemons come and go.
 
-use test_cluster::{Cluster, Hosts, Setup, slurm_is_at_least};
+use test_cluster::{Cluster, Hosts, Setup};
 
-use crate::{CARD_AND_SHARE, cards};
+use crate::{CARD_AND_SHARE, cards, used_on};
 
 fn allocations_survive(disturb: impl Fn(&Cluster)) {
     let cluster = Setup::equal(1, 3, 1000).start();
@@ -57,6 +57,28 @@ fn all_of_them_in_a_row() {
         cluster.restart_node("n1");
         cluster.reconfigure();
     });
+}
+
+#[test]
+fn typed_shares_stay_counted_on_their_cards() {
+    let cluster = Setup::one_node(
+        "gpu:t4:1,gpu:a100:1,gpu_mem:t4:500,gpu_mem:a100:1000",
+        "Name=gpu Type=t4 File=/dev/nvidia0\nName=gpu Type=a100 File=/dev/nvidia1",
+    )
+    .start();
+    let jobs = ["t4:100", "a100:300", "a100:400", "t4:200"]
+        .map(|share| cluster.submit(&format!("--gres=gpu_mem:{share}")));
+    assert_eq!(cards(&jobs), ["0", "0", "1", "1"]);
+    cluster.restart_controller();
+    assert_eq!(
+        used_on(&cluster, "n1"),
+        "gpu_mem:t4:300(300/500),gpu_mem:a100:700(700/1000)"
+    );
+    jobs.iter().for_each(|job| job.finish());
+    assert_eq!(
+        used_on(&cluster, "n1"),
+        "gpu_mem:t4:0(0/500),gpu_mem:a100:0(0/1000)"
+    );
 }
 
 #[test]
@@ -132,13 +154,6 @@ fn a_running_cluster_takes_up_gpu_mem() {
             cluster.reconfigure()
         }
         cluster.start_nodes();
-        // A reconfigure of these versions keeps what the node first registered.
-        if !restart && !slurm_is_at_least("23.11") {
-            cluster
-                .user("srun --gres=gpu_mem:100 true")
-                .refused("n1 registered without gres_gpu_mem.so");
-            cluster.restart_controller();
-        }
         cluster.wait_for("srun --gres=gpu_mem:100 printenv CUDA_VISIBLE_DEVICES");
         let jobs = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
         assert_eq!(cards(&jobs), ["0", "1"], "{before}");

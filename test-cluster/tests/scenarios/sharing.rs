@@ -1,8 +1,8 @@
 //! No card is overbooked, and a whole GPU is whole.
 
-use test_cluster::{Hosts, ROOT, Setup, churn, skipped, slurm_is_at_least};
+use test_cluster::{Hosts, ROOT, Setup, eventually};
 
-use crate::{CARD_AND_SHARE, cards};
+use crate::{CARD_AND_SHARE, cards, used_on};
 
 #[test]
 fn two_sruns_share_one_card_and_a_third_waits() {
@@ -88,37 +88,50 @@ fn a_share_cancelled_during_the_controllers_prolog_gives_no_card_away() {
     assert_eq!(whole.runs().field("%N"), "n2");
     let second = cluster.submit("--gres=gpu:1");
     second.waits();
-    if slurm_is_at_least("23.11.5") {
-        skipped("the part about excluded nodes, which only Slurm before 23.11.5 needs");
-    } else {
-        let said = cluster.user("sbatch --gres=gpu:1 --wrap=true").stderr;
-        assert!(said.contains("whole-GPU jobs are kept off"), "{said}");
-        cluster
-            .user(&format!("scontrol update job={} ExcNodeList=", second.id))
-            .refused("gres");
-    }
+    stays.finish();
+    assert_eq!(second.runs().field("%N"), "n1");
 }
 
 #[test]
 fn shrinking_a_job_gives_no_card_away() {
-    let cluster = Setup::equal(2, 1, 1000).start();
-    let wide = cluster.submit("-N2 --gres=gpu_mem:300");
-    let neighbour = cluster.submit("-w n2 --gres=gpu_mem:300");
+    let cluster = Setup::equal(3, 2, 1000).with("MessageTimeout=5").start();
+    // So that the job's card on n2 is not at the same position as on n3.
+    let full = cluster.submit("-w n2 --gres=gpu_mem:1000");
+    full.runs();
+    let wide = cluster.submit("-N3 --gres=gpu_mem:300");
     wide.runs();
-    neighbour.runs();
-    let shrink = cluster.user(&format!("scontrol update job={} NumNodes=1", wide.id));
-    if slurm_is_at_least("23.11.5") {
-        shrink.ok();
-        cluster.submit("-w n2 --gres=gpu_mem:700").finish();
-    } else {
-        shrink.refused("gres");
-        assert!(
-            cluster
-                .log("slurmctld")
-                .contains("if a running share is resized")
-        );
+    let neighbour = cluster.submit("-w n2 --gres=gpu_mem:300");
+    assert_eq!(neighbour.card(), "1");
+
+    let shrink = format!("scontrol update job={} NodeList=n1,n3", wide.id);
+    let step = format!(
+        "srun --jobid={} --overlap -N3 sh -c 'echo >>started; sleep 600' &>/dev/null &",
+        wide.id
+    );
+    let listed = "until scontrol show step | grep -q 'Name=sh'; do sleep 0.05; done";
+    cluster
+        .user(&format!("{step} {listed}; {shrink}"))
+        .refused("gres");
+    assert!(cluster.log("slurmctld").contains("has only just started"));
+    eventually("the job can be shrunk", || {
+        cluster.user(&shrink).success.then_some(())
+    });
+
+    assert_eq!(
+        used_on(&cluster, "n2"),
+        "gpu_mem:(null):1300(1000/1000,300/1000)"
+    );
+    cluster.submit("-w n2 --gres=gpu:1").waits().cancel();
+    cluster.restart_controller();
+    assert_eq!(
+        used_on(&cluster, "n3"),
+        "gpu_mem:(null):300(300/1000,0/1000)"
+    );
+    for job in [full, wide, neighbour] {
+        job.finish();
     }
-    cluster.submit("-w n2 --gres=gpu:1").waits();
+    cluster.submit("-N3 --gres=gpu:2").runs();
+    assert_eq!(used_on(&cluster, "n3"), "gpu_mem:(null):0(0/1000,0/1000)");
 }
 
 #[test]
@@ -227,13 +240,4 @@ fn shard_nodes_and_gpu_mem_nodes_live_in_one_cluster() {
     assert_eq!(cards([&share, &shard]), ["0", "0"]);
     assert_eq!(shard.variable("SLURM_GPU_MEM_ON_NODE"), None);
     cluster.submit("-w n1 --gres=gpu:1").waits();
-}
-
-#[test]
-fn churn_of_300_jobs_overbooks_no_card() {
-    let cluster = Setup::equal(2, 4, 1000).start();
-    churn::submit(&cluster, 1, 300, 1000);
-    let stays = churn::stays(&cluster);
-    assert_eq!(stays.len(), 300);
-    churn::verify(&cluster, &stays, 8, 1000);
 }

@@ -138,9 +138,9 @@ fn typed_cards_have_their_own_sizes() {
     assert_eq!(
         rows(),
         [
-            "n1 ? t4 free 500 0 500",
-            "n1 ? a100 free 2000 0 2000",
-            "n1 ? a100 free 2000 0 2000"
+            "n1 0 t4 free 500 0 500",
+            "n1 1 a100 free 2000 0 2000",
+            "n1 2 a100 free 2000 0 2000"
         ]
     );
     cluster.submit("--gres=gpu_mem:t4:200").runs();
@@ -155,7 +155,7 @@ fn typed_cards_have_their_own_sizes() {
 }
 
 #[test]
-fn private_jobs_stay_private_and_what_is_hidden_is_unknown() {
+fn private_jobs_stay_private_and_their_memory_still_counts() {
     let cluster = Setup::equal(2, 2, 1000).with("PrivateData=jobs").start();
     for gres in ["gpu_mem:600", "gpu:1"] {
         let id = cluster
@@ -166,9 +166,9 @@ fn private_jobs_stay_private_and_what_is_hidden_is_unknown() {
         cluster.wait_for(&format!("squeue -h -t running -j {id}"));
     }
     let seen = table(&cluster, "");
-    assert!(seen.starts_with("n1 0 - unknown 1000 ? ? [??????????]\nn1 1 - whole 1000 1000 0 [##########]\nn2 0 - free"), "{seen}");
+    assert!(seen.starts_with("n1 0 - shared 1000 600 400 [######....]\nn1 1 - whole 1000 1000 0 [##########]\nn2 0 - free"), "{seen}");
     assert!(
-        seen.ends_with("at least gpu_mem:1000, on n2") && !seen.contains("secret"),
+        seen.ends_with("now: gpu_mem:1000, on n2") && !seen.contains("secret"),
         "{seen}"
     );
     assert!(
@@ -190,14 +190,17 @@ fn a_private_share_that_is_suspended_does_not_show_as_free_memory() {
     cluster.wait_for("sinfo -h -t idle -o %N");
     assert_eq!(
         table(&cluster, ""),
-        "n1 0 - unknown 1000 ? ? [??????????]\nLargest request that could start now: unknown"
+        "n1 0 - shared 1000 600 400 [######....]\nLargest request that could start now: gpu_mem:400, on n1"
     );
     cluster.submit("--gres=gpu_mem:600").waits();
 }
 
 #[test]
 fn status_agrees_with_the_jobs_own_records_during_churn() {
-    let cluster = Setup::equal(2, 2, 1000).start();
+    // With no preemption, every job lives to record its start.
+    let cluster = Setup::equal(2, 4, 1000)
+        .line("PartitionName=urgent Nodes=ALL")
+        .start();
     churn::submit(&cluster, 2, 40, 1000);
     let sampling = "while [ -n \"$(squeue -h)\" ]; do echo $(date +%s%N) $(sgpumem status --json) $(date +%s%N); sleep 0.1; done";
     let samples = cluster.user(sampling).ok();

@@ -3,7 +3,7 @@
 //! REST API have no cli filter.
 
 use super::binding::{self, split_harmful};
-use super::lists::{Request, given_twice};
+use super::lists::Request;
 use super::raw::{Decision, RawRequest, Scope, Stage};
 use super::share::Share;
 use super::step;
@@ -48,10 +48,6 @@ fn in_command(
     cluster: &impl Cluster,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
-    // Typed by a person, two entries would mean two sizes.
-    if request.was_stored {
-        return Err(given_twice());
-    }
     if raw.wants_whole_nodes {
         return on_whole_nodes(request, cluster, slurm);
     }

@@ -17,8 +17,6 @@ pub struct Request {
     pub node_count: Option<u64>,
     /// The cards that each task is to be bound to.
     pub cards_per_task: Option<u64>,
-    /// Whether it came in the form that we store for several cards.
-    pub was_stored: bool,
     /// For each list, its scope and the entries that are neither `gpu` nor `gpu_mem`, as typed.
     others: Vec<(Scope, Vec<String>)>,
 }
@@ -28,7 +26,7 @@ pub fn mentions(list: &str, name: &str) -> bool {
     entries(list).any(|entry| entry.is(name))
 }
 
-pub(super) fn given_twice() -> Error {
+fn given_twice() -> Error {
     error!(
         Request,
         "gpu_mem is given more than once, but a job has one size on all its cards",
@@ -70,11 +68,10 @@ impl Request {
             others.push((*scope, other_entries(list.as_ref())?));
         }
         share.gpu_type = one_type(gpus.gpu_type.as_deref(), share.gpu_type.as_deref())?;
-        let was_stored = share.cards.can_be_several();
         let (cards, node_count) = gpus.cards(size)?;
         share.cards = match (share.cards, cards) {
             (own, None) => own,
-            _ if was_stored => return Err(given_twice()),
+            (own, _) if own.can_be_several() => return Err(given_twice()),
             (Cards::OneForAllTasks, Some(Cards::PerNode(1))) => Cards::OneForAllTasks,
             (Cards::OneForAllTasks, Some(Cards::PerNode(count))) => {
                 let mib = share.mib;
@@ -95,7 +92,6 @@ impl Request {
             share,
             node_count,
             cards_per_task,
-            was_stored,
             others,
         })
     }

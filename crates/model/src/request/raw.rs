@@ -29,7 +29,7 @@ pub struct RawRequest<'a> {
     /// that change.
     pub lists: &'a [(Scope, String)],
     pub size: Size,
-    /// The value of `--tres-bind`, into which the commands also put `--gpu-bind`.
+    /// The value of `--tres-bind`, which also holds any `--gpu-bind`.
     pub tres_bind: &'a str,
     /// Whether a command still holds a `--gpu-bind` or `--accel-bind` of its own.
     pub has_gpu_bind: bool,

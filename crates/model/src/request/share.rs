@@ -1,13 +1,14 @@
 //! A share, as people write it and as Slurm stores it.
 //!
 //! Slurm has one count for a GRES, and takes the last of several entries. It also stores a list as it
-//! was written. So 600 MiB on each of two cards is stored as `gpu_mem:600,gpu_mem:1200`: Slurm counts
-//! the total, and the size outlives restarts and requeues.
+//! was written. So 600 MiB on each of two cards is stored as `gpu_mem:0600,gpu_mem:1200`: Slurm counts
+//! the total, and the size outlives restarts and requeues. The zero tells this from two sizes that a
+//! person has typed.
 
 use super::raw::Scope;
 use crate::gres::{Entry, entries, entry_text};
 use crate::size::parse_share_mib;
-use crate::{GPU_MEM, Result, quoted, refuse};
+use crate::{GPU_MEM, MOST_GPUS, Result, quoted, refuse};
 
 /// How many distinct cards a share is on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,14 +100,14 @@ impl Share {
         let Some(total) = total else {
             return Some(share);
         };
-        let plain_count = |entry: Entry| entry.fields().next_back()?.parse::<u64>().ok();
-        let (mib, total_mib) = (plain_count(each)?, plain_count(total)?);
+        let (mib, total_mib) = (share.mib, total.count());
         let cards = match (scope, total_mib / mib) {
-            (Scope::Node, count @ 2..) => Cards::PerNode(count),
-            (Scope::Task, count @ 1..) => Cards::PerTask(count),
+            (Scope::Node, count @ 2..=MOST_GPUS) => Cards::PerNode(count),
+            (Scope::Task, count @ 1..=MOST_GPUS) => Cards::PerTask(count),
             _ => return None,
         };
-        let is_pair = total_mib % mib == 0 && each.gres_type() == total.gres_type();
+        let is_marked = each.fields().next_back() == Some(&format!("0{mib}"));
+        let is_pair = is_marked && total_mib % mib == 0 && each.gres_type() == total.gres_type();
         (is_pair && ours.next().is_none()).then_some(Self { cards, ..share })
     }
 
@@ -118,15 +119,14 @@ impl Share {
 
     /// In plain MiB. `prefix` is `gres/` or `gres:`.
     pub(super) fn to_stored(&self, prefix: &str) -> String {
-        let entry = |mib| prefix.to_owned() + &entry_text(GPU_MEM, self.gpu_type.as_deref(), mib);
+        let entry = |count: String| {
+            prefix.to_owned() + &entry_text(GPU_MEM, self.gpu_type.as_deref(), count)
+        };
+        let total = entry((self.mib * self.cards.least()).to_string());
         if self.cards.can_be_several() {
-            format!(
-                "{},{}",
-                entry(self.mib),
-                entry(self.mib * self.cards.least())
-            )
+            format!("{},{total}", entry(format!("0{}", self.mib)))
         } else {
-            entry(self.mib)
+            total
         }
     }
 }

@@ -35,7 +35,7 @@ fn each_card_has_a_line_and_the_one_that_needed_most_has_the_advice() {
     assert_eq!(
         lines(&[figures(3000, 0), figures(1000, 0)].map(in_8g), None),
         [
-            "peak GPU memory use on card 0 was 3000 MiB of the 8192 MiB requested; --gres=gpu_mem:3300M would do",
+            "peak GPU memory use on card 0 was 3000 MiB of the 8192 MiB requested; gpu_mem:3300M would do",
             "peak GPU memory use on card 1 was 1000 MiB of the 8192 MiB requested",
         ]
     );
@@ -44,7 +44,7 @@ fn each_card_has_a_line_and_the_one_that_needed_most_has_the_advice() {
         [
             "no GPU memory use was measured on card 0 of n2 in the 8192 MiB requested",
             "peak GPU memory use on card 1 of n2 was 100 MiB of the 8192 MiB requested; a request that would \
-             have made it 9000 MiB was refused; ask for --gres=gpu_mem:10G or more",
+             have made it 9000 MiB was refused; ask for gpu_mem:10G or more",
         ]
     );
 }
@@ -58,7 +58,7 @@ fn a_refusal_on_one_card_is_not_advised_away_by_room_on_another() {
     let lines = lines(&[refused, in_8g(figures(3000, 0))], None);
     assert!(lines[0].ends_with("1500 MiB was refused"), "{lines:?}");
     assert!(
-        lines[1].ends_with("ask for --gres=gpu_mem:3300M or more"),
+        lines[1].ends_with("ask for gpu_mem:3300M or more"),
         "{lines:?}"
     );
 }

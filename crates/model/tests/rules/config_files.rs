@@ -6,6 +6,7 @@ use std::path::Path;
 use gpu_mem_model::config::examine::syntax_faults;
 use gpu_mem_model::config::file::{ConfigFile, MOST_INCLUDES};
 use gpu_mem_model::config::nodes::{NodeIndex, NodeLine, nodes_on_host};
+use gpu_mem_model::config::time_limits::let_shares_starve_whole_gpu_jobs;
 use gpu_mem_model::{Kind, Result};
 
 use crate::node::files;
@@ -133,4 +134,40 @@ fn a_host_finds_its_nodes_by_name_or_else_as_localhost() {
     );
     assert_eq!(nodes_on_host(&files.slurm, "h2"), ["a2", "h2"]);
     assert_eq!(nodes_on_host(&files.slurm, "other"), ["b"]);
+}
+
+#[test]
+fn partitions_whose_shares_end_out_of_backfills_sight() {
+    let warning = |lines: &str| {
+        let nodes = "NodeName=g[1-2] Gres=gpu:1,gpu_mem:900\nNodeName=c1";
+        let files = files(&format!("{nodes}\n{lines}"), "Name=gpu File=/dev/nvidia0");
+        let index = NodeIndex::new(&files).unwrap();
+        let_shares_starve_whole_gpu_jobs(&files.slurm, &index).map(|warning| warning.to_string())
+    };
+    for (lines, words) in [
+        ("PartitionName=p Nodes=ALL", "gets no time limit"),
+        (
+            "partitionname=p nodes=c1,g2 maxtime=INFINITE",
+            "gets no time limit",
+        ),
+        ("PartitionName=p Nodes=g1 MaxTime=2-0", "add bf_window=2880"),
+        (
+            "PartitionName=DEFAULT MaxTime=24:00:01\nPartitionName=p Nodes=g1",
+            "gets 1441 minutes",
+        ),
+    ] {
+        assert!(
+            warning(lines).is_some_and(|said| said.contains(words)),
+            "{lines}"
+        );
+    }
+    for lines in [
+        "PartitionName=p Nodes=c1",
+        "PartitionName=p Nodes=ALL DefaultTime=1-00:00:00 MaxTime=7-0",
+        "PartitionName=default DefaultTime=90:30\nPartitionName=p Nodes=ALL",
+        "SchedulerParameters=defer,BF_window=2880\nPartitionName=p Nodes=ALL MaxTime=2-0",
+        "SchedulerType=sched/builtin\nPartitionName=p Nodes=ALL",
+    ] {
+        assert_eq!(warning(lines), None, "{lines}");
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 
-use gpu_mem_model::placement::cluster::{Cluster, Node, NodeFault};
+use gpu_mem_model::placement::cluster::{Cluster, Node, NodeFault, StoredJob};
 use gpu_mem_model::placement::node_gres::CardSize;
 use gpu_mem_model::request::{
-    Decision, EnclosingJob, FOR_WHOLE_GPUS, RawRequest, Scope, Stage, decide,
+    Decision, EnclosingJob, FOR_WHOLE_GPUS, RawRequest, Scope, Size, Stage, decide,
 };
 use gpu_mem_model::version::SlurmVersion;
 use gpu_mem_model::{Kind, Result};
@@ -21,8 +21,8 @@ const SRUN: Stage = Stage::Command { is_srun: true };
 const BATCH_JOB: Stage = Stage::Submission { is_batch: true };
 const ALLOCATION: Stage = Stage::Submission { is_batch: false };
 const UPDATE: Stage = Stage::Update {
-    resizes_running_share: false,
-    sets_excluded_nodes: false,
+    resizes_launching_share: false,
+    stored_scope: Some(Scope::Node),
 };
 
 #[derive(Debug, Clone, Default)]
@@ -31,6 +31,7 @@ struct FakeNode {
     gres: &'static str,
     is_elsewhere: bool,
     registered_mib: Vec<u64>,
+    kept_whole: usize,
     fault: Option<NodeFault>,
 }
 
@@ -40,7 +41,6 @@ struct FakeCluster {
     /// The request of job 7.
     job: Option<&'static str>,
     has_exclusive_partition: bool,
-    has_controller_prolog: bool,
     questions: Cell<u32>,
 }
 
@@ -61,8 +61,13 @@ impl Node for &FakeNode {
         let cards = self.registered_mib.iter().map(|&mib| CardSize {
             gpu_type: None,
             mib,
+            count: 1,
         });
         (!self.registered_mib.is_empty()).then(|| cards.collect())
+    }
+
+    fn kept_whole(&self) -> usize {
+        self.kept_whole
     }
 
     fn fault(&self) -> Option<NodeFault> {
@@ -76,9 +81,12 @@ impl Cluster for FakeCluster {
         Ok(self.nodes.iter())
     }
 
-    fn request_of_job(&self, id: u32) -> Option<String> {
+    fn job(&self, id: u32) -> Option<StoredJob> {
         self.questions.set(self.questions.get() + 1);
-        self.job.filter(|_| id == 7).map(String::from)
+        self.job.filter(|_| id == 7).map(|list| StoredJob {
+            lists: vec![(Scope::Node, list.to_owned())],
+            nodes: 2,
+        })
     }
 
     fn gives_only_whole_nodes(&self) -> bool {
@@ -88,10 +96,6 @@ impl Cluster for FakeCluster {
     fn faulty_nodes(&self) -> Vec<String> {
         let faulty = self.nodes.iter().filter(|node| node.fault.is_some());
         faulty.map(|node| node.name.to_owned()).collect()
-    }
-
-    fn can_free_jobs_unseen(&self) -> bool {
-        self.has_controller_prolog
     }
 }
 
@@ -125,10 +129,23 @@ fn ask_with(
     slurm: SlurmVersion,
     adjust: impl FnOnce(&mut RawRequest),
 ) -> Result<Decision> {
-    let lists = [(Scope::Node, gres.to_owned())];
+    ask_in_lists(stage, [gres, "", ""], cluster, slurm, adjust)
+}
+
+/// The same for the lists for each node, each task and the job.
+fn ask_in_lists(
+    stage: Stage,
+    lists: [&str; 3],
+    cluster: &FakeCluster,
+    slurm: SlurmVersion,
+    adjust: impl FnOnce(&mut RawRequest),
+) -> Result<Decision> {
+    let scopes = [Scope::Node, Scope::Task, Scope::Job].into_iter();
+    let lists: Vec<_> = scopes.zip(lists.map(String::from)).collect();
     let mut request = RawRequest {
         stage,
         lists: &lists,
+        size: Size::default(),
         tres_bind: "",
         has_gpu_bind: false,
         wants_whole_nodes: false,
@@ -155,7 +172,8 @@ fn outcome(decision: Result<Decision>) -> String {
 fn step(share_mib: Option<&str>) -> Stage<'_> {
     Stage::Step(EnclosingJob {
         id: 7,
-        share_mib,
+        mib_on_node: share_mib,
+        mib_per_gpu: None,
         has_gpus: share_mib.is_some(),
     })
 }
@@ -178,11 +196,7 @@ fn the_common_requests_cost_a_command_no_round_trip() {
 #[test]
 fn a_share_that_can_never_run_is_told_why() {
     let mut cluster = mixed();
-    assert!(
-        ask(BATCH_JOB, "gpu_mem:2000", &cluster)
-            .unwrap()
-            .keeps_from_stepmgr
-    );
+    ask(BATCH_JOB, "gpu:4,gpu_mem:2000", &cluster).unwrap();
     for stage in [BATCH_JOB, UPDATE] {
         assert_eq!(
             ask(stage, "gpu_mem:2001", &cluster).unwrap_err().kind,
@@ -200,7 +214,18 @@ fn a_share_that_can_never_run_is_told_why() {
             ask(stage, "gpu_mem:v100:100", &cluster),
             "the types are a100, t4",
         );
+        refused(ask(stage, "gpu:5,gpu_mem:100", &cluster), "the most is 4");
+        refused(
+            ask(stage, "gpu:t4:3,gpu_mem:100", &cluster),
+            "the most is 2",
+        );
     }
+    cluster.nodes[1].kept_whole = 1;
+    ask(BATCH_JOB, "gpu:3,gpu_mem:100", &cluster).unwrap();
+    refused(
+        ask(BATCH_JOB, "gpu:4,gpu_mem:100", &cluster),
+        "keeps for whole-GPU jobs",
+    );
     cluster.nodes[1].is_elsewhere = true;
     refused(
         ask(BATCH_JOB, "gpu_mem:501", &cluster),
@@ -309,9 +334,13 @@ fn a_step_gets_what_its_job_holds() {
         outcome(ask(step(Some("900")), "nic:1,gpu:1", &with_share)),
         "nic:1,gres/gpu_mem:900 but "
     );
-    assert_eq!(
+    refused(
         ask(step(Some("900")), "gpu:2", &with_share),
-        Ok(Decision::default())
+        "has a share of 1 on each node",
+    );
+    assert_eq!(
+        outcome(ask(step(None), "gpu:2,gpu_mem:300", &with_gpus)),
+        "gres/gpu:2 but "
     );
     // The variable is left over from another job.
     assert_eq!(
@@ -357,55 +386,121 @@ fn options_for_whole_gpus_are_refused_only_beside_a_share() {
 }
 
 #[test]
-fn what_older_slurm_would_get_wrong_is_kept_from_it() {
-    let cluster = FakeCluster {
-        has_controller_prolog: true,
-        ..mixed()
-    };
-    let on = |slurm, stage, gres| ask_with(stage, gres, &cluster, slurm, |_| ());
-    let resize = Stage::Update {
-        resizes_running_share: true,
-        sets_excluded_nodes: false,
-    };
-    let kept_off = on(OLD, BATCH_JOB, "gpu:1").unwrap();
-    assert_eq!(kept_off.excluded_nodes, ["small", "large"]);
-    assert!(
-        kept_off
-            .notice
-            .unwrap()
-            .contains("ask for gpu_mem to run there")
-    );
-    refused(on(OLD, UPDATE, "gpu:1"), "submit it again");
-    refused(on(OLD, resize, ""), "if a running share is resized");
-    for (slurm, stage, gres) in [
-        (OLD, BATCH_JOB, "gpu:0"),
-        (NEW, BATCH_JOB, "gpu:1"),
-        (NEW, UPDATE, "gpu:1"),
-        (NEW, resize, ""),
-    ] {
-        assert_eq!(on(slurm, stage, gres), Ok(Decision::default()));
-    }
-
-    let lists = [
-        (Scope::Node, String::new()),
-        (Scope::Task, "gres/gpu_mem=300".to_owned()),
-    ];
-    let per_task = RawRequest {
-        stage: BATCH_JOB,
-        lists: &lists,
-        tres_bind: "",
-        has_gpu_bind: false,
-        wants_whole_nodes: false,
-        whole_gpu_option: None,
-    };
+fn what_slurm_would_get_wrong_is_kept_from_it() {
+    let on = |slurm, stage, lists| ask_in_lists(stage, lists, &mixed(), slurm, |_| ());
+    let per_task = ["", "gres/gpu_mem=300", ""];
     refused(
-        decide(&per_task, &cluster, OLD),
+        on(OLD, BATCH_JOB, per_task),
         "loses count of shares for each task",
     );
     assert_eq!(
-        decide(&per_task, &cluster, NEW).unwrap().lists,
-        ["", "gres/gpu_mem:300"]
+        on(NEW, BATCH_JOB, per_task).unwrap().lists,
+        ["", "gres/gpu_mem:300", ""]
     );
+    refused(
+        on(NEW, UPDATE, per_task),
+        "one share for each node and another for each task",
+    );
+    for stage in [SRUN, BATCH_JOB, UPDATE] {
+        refused(
+            on(OLD, stage, ["gpu:2,gpu_mem:300", "", ""]),
+            "needs Slurm 23.11 or later, and this is 22.05.8",
+        );
+    }
+    let resize = Stage::Update {
+        resizes_launching_share: true,
+        stored_scope: Some(Scope::Node),
+    };
+    refused(on(NEW, resize, [""; 3]), "has only just started");
+}
+
+#[test]
+fn gpus_for_the_whole_job_are_divided_over_its_nodes() {
+    let divided = |lists, [nodes, tasks, tasks_per_node]: [Option<u64>; 3]| {
+        let size = Size {
+            nodes,
+            tasks,
+            tasks_per_node,
+        };
+        let decision = ask_in_lists(SBATCH, lists, &mixed(), NEW, |request| request.size = size)?;
+        Ok((
+            decision.lists.join("|").replace("gres/gpu_mem:", ""),
+            decision.node_count,
+        ))
+    };
+    let four = ["gpu_mem:300", "", "gpu:4"];
+    for (lists, size, expected, nodes) in [
+        (four, [None; 3], "0300,1200||", Some(1)),
+        (four, [Some(2), None, None], "0300,600||", Some(2)),
+        (four, [None, Some(8), Some(2)], "300||", Some(4)),
+        (
+            ["gpu:2,gpu_mem:300", "", "gpu:4"],
+            [None; 3],
+            "0300,600||",
+            Some(2),
+        ),
+        (
+            ["gpu_mem:300", "gpu:1", "gpu:4"],
+            [None, Some(4), None],
+            "|0300,300|",
+            None,
+        ),
+        (["gpu_mem:300", "", "gpu:1"], [None; 3], "300||", None),
+    ] {
+        assert_eq!(
+            divided(lists, size),
+            Ok((expected.to_owned(), nodes)),
+            "{lists:?} {size:?}"
+        );
+    }
+    refused(
+        divided(four, [Some(3), None, None]),
+        "does not divide so over 3 node(s)",
+    );
+    refused(
+        divided(["gpu:3,gpu_mem:300", "", "gpu:4"], [None; 3]),
+        "does not divide",
+    );
+}
+
+#[test]
+fn a_step_in_a_job_of_several_cards_takes_whole_multiples_of_its_size() {
+    let cluster = FakeCluster {
+        job: Some("gres/gpu_mem:a100:0600,gres/gpu_mem:a100:1800"),
+        ..mixed()
+    };
+    let in_job = |lists| {
+        let decision = ask_in_lists(step(None), lists, &cluster, NEW, |_| ())?;
+        let lists = decision.lists.join("|").replace("gres/gpu_mem:", "");
+        Ok((lists, decision.step_limit_mib, decision.tres_bind))
+    };
+    let bound = Some("gres/gpu_mem:per_task:600".to_owned());
+    for (lists, expected, limit, binding) in [
+        (["gpu:2", "", ""], "0600,1200||", None, None),
+        (
+            ["gpu:2,gpu_mem:300", "", ""],
+            "0600,1200||",
+            Some(300),
+            None,
+        ),
+        (["gpu_mem:200", "", ""], "600||", Some(200), None),
+        (["", "", "gpu:2"], "600||", None, None),
+        (["", "gpu:1", ""], "|0600,600|", None, bound.clone()),
+        (
+            ["", "cpu=2,gres/gpu_mem=100", ""],
+            "|cpu=2,0600,600|",
+            Some(100),
+            bound,
+        ),
+    ] {
+        assert_eq!(
+            in_job(lists),
+            Ok((expected.to_owned(), limit, binding)),
+            "{lists:?}"
+        );
+    }
+    refused(in_job(["gpu:4", "", ""]), "has a share of 3 on each node");
+    refused(in_job(["gpu_mem:601", "", ""]), "600 MiB on each");
 }
 
 proptest! {
@@ -414,7 +509,7 @@ proptest! {
     /// A request comes to the same whether or not a cli filter has seen it first.
     #[test]
     fn the_controller_agrees_with_the_command(
-        gres in "(gpu(:t4|:a100)?:1,)?gpu_mem:(t4:|a100:|v100:)?(100|500|501|2000|2G|2001)",
+        gres in "(gpu(:t4|:a100)?:[1235],)?gpu_mem:(t4:|a100:|v100:)?(100|500|501|2000|2G|2001)",
         is_srun: bool,
         is_exclusive: bool,
     ) {

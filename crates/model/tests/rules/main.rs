@@ -7,6 +7,7 @@ mod mending;
 mod node;
 mod occupancy;
 mod parsers;
+mod placement;
 mod pools;
 mod requests;
 mod resolver;

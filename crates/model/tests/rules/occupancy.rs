@@ -251,6 +251,20 @@ fn with_private_jobs_only_whole_cards_and_idle_nodes_have_figures() {
 }
 
 #[test]
+fn gres_used_gives_each_cards_place_type_size_and_use_whatever_is_hidden() {
+    let used = "gpu:a:1(IDX:2),gpu:b:0(IDX:N/A),gpu_mem:a:0(0/500),gpu_mem:b:700(700/900),gpu_mem:a:0(0/400)";
+    let nodes = vec![node("n1", "MIXED", "gpu:a:2,gpu:b:1,gpu_mem:1800", used)];
+    assert_eq!(
+        rows(&private(nodes, vec![job(1, "n1", &["gpu_mem:300(IDX:1)"])])),
+        [
+            "n1 0 a Free 500 0 500",
+            "n1 1 b Shared 900 700 200 1=300",
+            "n1 2 a Whole 400 400 0"
+        ]
+    );
+}
+
+#[test]
 fn a_hidden_share_that_is_suspended_does_not_leave_its_card_free() {
     let used = "gpu:(null):0(IDX:N/A),gpu_mem:(null):1(IDX:0)";
     let nodes = vec![node("n1", "IDLE", "gpu:1(S:0),gpu_mem:1000(S:0)", used)];
@@ -390,6 +404,7 @@ impl RealNode {
                 size_mib: Some(self.card_mib),
                 allocated_mib: Some(self.card_mib - free_mib),
                 free_mib: Some(free_mib),
+                takes_no_shares: false,
                 jobs,
             });
         }

@@ -1,13 +1,14 @@
 use gpu_mem_model::Result;
 use gpu_mem_model::placement::node_gres::{Unknown, card_sizes};
-use gpu_mem_model::request::{Request, Scope};
+use gpu_mem_model::request::{Request, Scope, Size};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_mib, parse_share_mib};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
 
 fn rewritten(gres: &str) -> Result<Option<String>> {
-    Ok(Request::parse(&[(Scope::Node, gres)])?.map(|request| request.as_share("gres/").remove(0)))
+    Ok(Request::parse(&[(Scope::Node, gres)], Size::default())?
+        .map(|request| request.as_share("gres/").remove(0)))
 }
 
 #[test]
@@ -53,6 +54,10 @@ fn lists_become_what_slurm_schedules() {
             "gres/gpu:1g.5gb,gres/gpu_mem:1g.5gb:4G",
             "gres/gpu_mem:1g.5gb:4096",
         ),
+        (
+            "gpu:a100:2,gpu_mem:1G",
+            "gres/gpu_mem:a100:01024,gres/gpu_mem:a100:2048",
+        ),
         ("gres:gres/gpu_mem=8G,gres:gpu:0,gres:", "gres/gpu_mem:8192"),
         (
             "gres/nic:mlx:2,gres/gpumem:3,gres/gpu_mem:1G",
@@ -82,7 +87,18 @@ fn lists_that_are_refused() {
         ("gpu_mem::8G", "not of the form"),
         ("gpu_mem:a:b:8G", "not of the form"),
         ("gpu:-1,gpu_mem:8G", "not of the form gpu"),
-        ("gpu:1,gpu:1,gpu_mem:8G", "several GPUs"),
+        ("gpu:1,gpu:1,gpu_mem:8G", "gpu is given more than once"),
+        ("gpu:1025,gpu_mem:8G", "no node can have"),
+        ("gpu_mem:4G,gpu_mem:8G", "gpu_mem is given more than once"),
+        (
+            "gpu_mem:0400,gpu_mem:900",
+            "gpu_mem is given more than once",
+        ),
+        ("gpu_mem:400,gpu_mem:800", "gpu_mem is given more than once"),
+        (
+            "gpu:2,gpu_mem:0400,gpu_mem:800",
+            "gpu_mem is given more than once",
+        ),
         ("gpu:t4:1,gpu_mem:a100:8G", "name one type"),
         ("gpu_mem:8G(IDX:0)", "in brackets"),
         ("shard:1,gpu_mem:8G", "ask for one of them"),
@@ -94,17 +110,20 @@ fn lists_that_are_refused() {
         "longer than 1024",
     );
     refused(
-        Request::parse(&[(Scope::Job, "gpu_mem:8G")]),
+        Request::parse(&[(Scope::Job, "gpu_mem:8G")], Size::default()),
         "--gres=gpu_mem:8192",
     );
 }
 
 #[test]
 fn whole_gpus_take_the_place_of_a_share() {
-    let request = Request::parse(&[
-        (Scope::Node, "nic:1"),
-        (Scope::Task, "cpu=2,gres/gpu_mem:t4:1G"),
-    ]);
+    let request = Request::parse(
+        &[
+            (Scope::Node, "nic:1"),
+            (Scope::Task, "cpu=2,gres/gpu_mem:t4:1G"),
+        ],
+        Size::default(),
+    );
     assert_eq!(
         request.unwrap().unwrap().as_whole_gpus("gres/", 2),
         ["nic:1,gres/gpu:t4:2", "cpu=2"]
@@ -152,7 +171,7 @@ proptest! {
     /// The controller reads again what the client has rewritten.
     #[test]
     fn rewriting_twice_changes_nothing(
-        gres in "((gres[:/])?(gpu|nic)(:(a100|[01]))?,){0,2}(gres[:/])?gpu_mem[:=](a100:)?[0-9]{1,4}[MG]?"
+        gres in "((gres[:/])?(gpu|nic)(:(a100|[0-3]))?,){0,2}(gres[:/])?gpu_mem[:=](a100:)?[0-9]{1,4}[MG]?"
     ) {
         if let Ok(Some(once)) = rewritten(&gres) {
             prop_assert_eq!(rewritten(&once), Ok(Some(once.clone())));

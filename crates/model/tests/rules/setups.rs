@@ -10,7 +10,6 @@ fn sound() -> SlurmConf {
         gres_types: "nic,gpu,mps,shard,gpu_mem,scratch".into(),
         job_submit_plugins: "lua,job_submit/gpu_mem".into(),
         cli_filter_plugins: "gpu_mem".into(),
-        slurmctld_parameters: "enable_configless".into(),
         scatters_shares: false,
     }
 }

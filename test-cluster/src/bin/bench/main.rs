@@ -2,6 +2,7 @@
 //! `BENCH=name` runs one part. A ratio that misses its bound fails the run.
 
 mod enforcement;
+mod replay;
 mod scale;
 mod scheduling;
 
@@ -40,10 +41,11 @@ pub fn report(
 type Part = fn() -> bool;
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 9] = [
+    let parts: [(&str, Part); 10] = [
         ("launch", scheduling::launch),
         ("submit", scheduling::submission),
-        ("replay", scheduling::replay),
+        ("boot", scheduling::controller_start),
+        ("replay", replay::compare_ways),
         ("status", scheduling::status),
         ("scale", scale::large_clusters),
         ("allocate", enforcement::allocation),

@@ -75,19 +75,17 @@ pub fn launch() -> bool {
 
 /// The controller's CPU seconds and resident MiB.
 fn controller_use(cluster: &Cluster) -> (f64, f64) {
-    let figure = |script: &str| {
-        cluster
-            .admin(&format!("cd /proc/$(cat {ROOT}/slurmctld.pid); {script}"))
-            .ok()
-            .parse::<f64>()
-            .unwrap()
-    };
+    let pid = cluster.admin(&format!("cat {ROOT}/slurmctld.pid")).ok();
+    let figure = |script: String| cluster.admin(&script).ok().parse::<f64>().unwrap();
     (
-        figure("awk '{ print $14 + $15 }' stat") / 100.0,
-        figure("awk '/VmRSS/ { print $2 }' status") / 1024.0,
+        figure(format!("awk '{{ print $14 + $15 }}' /proc/{pid}/stat")) / 100.0,
+        figure(format!("awk '/VmRSS/ {{ print $2 }}' /proc/{pid}/status")) / 1024.0,
     )
 }
 
+const NODE_COUNTS: [usize; 3] = [100, 1_000, 10_000];
+
+/// Jobs that all find room, submitted one by one.
 pub fn submission() -> bool {
     const ROUNDS: usize = 60;
     const BATCH: usize = 25;
@@ -105,63 +103,44 @@ pub fn submission() -> bool {
                     &format!("for job in {{1..{BATCH}}}; do {sbatch}; done"),
                 )
         });
-        for (side, cluster) in clusters.iter().enumerate() {
+        for cluster in &clusters {
             cluster.wait_for("squeue -h -t pending | wc -l | grep -x 0");
-            let (cpu, mib) = controller_use(cluster);
-            let each = (cpu - before[side].0) * 1e3 / (ROUNDS * BATCH) as f64;
-            println!(
-                "  {} on {nodes} nodes: controller takes {each:.2} ms for each job, and holds {mib:.0} MiB",
-                NAMES[side]
-            );
         }
-        report(
-            &format!("submissions on {nodes} nodes, {ours:.0}/s against {stock:.0}/s"),
-            ours / stock,
-            0.97..,
-        )
+        let [(our_ms, our_mib), (stock_ms, stock_mib)] = [0, 1].map(|side| {
+            let (cpu, mib) = controller_use(&clusters[side]);
+            ((cpu - before[side].0) * 1e3 / (ROUNDS * BATCH) as f64, mib)
+        });
+        let cpu = format!(
+            "controller's CPU for each job on {nodes} nodes, {our_ms:.2} ms against {stock_ms:.2} ms, \
+             in {our_mib:.0} MiB against {stock_mib:.0} MiB"
+        );
+        let rate = format!("submissions on {nodes} nodes, {ours:.0}/s against {stock:.0}/s");
+        report(&cpu, our_ms / stock_ms, ..=1.1) & report(&rate, ours / stock, 0.97..)
     };
-    at(100) & at(1000)
+    NODE_COUNTS.map(at).into_iter().all(|holds| holds)
 }
 
-/// One seeded mix of 240 jobs of 4 seconds on one node, asked for in three ways. It has no bound.
-pub fn replay() -> bool {
-    let mut random = fastrand::Rng::with_seed(3);
-    let sizes: Vec<u64> = (0..240)
-        .map(|_| 1024 * [2, 4, 4, 6, 8, 8, 12, 16, 24, 40][random.usize(..10)])
-        .collect();
-    for way in ["gpu", "shard", "gpu_mem"] {
-        let setup = if way == "gpu_mem" {
-            setup(way, CARD_MIB, "")
-        } else {
-            setup("shard", 4, "")
-        };
-        let cluster = setup
-            .with("SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1")
-            .start();
-        let job = |mib: &u64| {
-            let count = match way {
-                "gpu" => 1,
-                "shard" => mib.div_ceil(CARD_MIB / 4),
-                _ => *mib,
-            };
-            let note = |change| format!("echo $(date +%s.%N) {change} >>replay");
-            format!(
-                "sbatch -Q -t 1 -o /dev/null --gres={way}:{count} --wrap='{}; sleep 4; {}'\n",
-                note(1),
-                note(-1)
-            )
-        };
-        cluster
-            .user(&sizes.iter().map(job).collect::<String>())
-            .ok();
-        cluster.wait_for_empty_queue();
-        let sum = "NR == 1 { first = $1 } { now += $2; if (now > most) most = now } END { printf \"%d jobs at once at most, %.0f s in all\", most, $1 - first }";
-        println!(
-            "replay with {way}: {}",
-            cluster.admin(&format!("sort -n replay | awk '{sum}'")).ok()
+/// The controller's CPU from its start until it answers, in which it loads each cloud node's cards.
+pub fn controller_start() -> bool {
+    let at = |nodes| {
+        let clusters = NAMES.map(|name| without_slurmds(name, nodes).prepare());
+        let [ours, stock] = in_turns(if nodes > 1_000 { 5 } else { 21 }, |side| {
+            let cluster = &clusters[side];
+            cluster.admin(&format!("rm -rf {ROOT}/state/*")).ok();
+            cluster.start_controller();
+            // In nanoseconds, of the thread that reads the config and of those that it has started.
+            let threads = format!("/proc/$(cat {ROOT}/slurmctld.pid)/task/*/schedstat");
+            let sum = format!("cat {threads} | awk '{{ sum += $1 }} END {{ print sum / 1e6 }}'");
+            let milliseconds = cluster.admin(&sum).ok().parse().unwrap();
+            cluster.signal("slurmctld", "KILL");
+            milliseconds
+        });
+        let what = format!(
+            "controller's start with {nodes} cloud nodes, {ours:.0} ms against {stock:.0} ms"
         );
-    }
-    true
+        report(&what, ours / stock, ..=1.1)
+    };
+    NODE_COUNTS.map(at).into_iter().all(|holds| holds)
 }
 
 pub fn status() -> bool {
