@@ -80,6 +80,16 @@ bool may_share_cpus(const slurm_conf_t *settings, const part_record_t *partition
 	return settings->preempt_mode & PREEMPT_MODE_GANG || part_record_t_max_share(partition) > 1;
 }
 
+bool asks_to_be_spread(const job_record_t *job)
+{
+	return job_record_t_bit_flags(job) & SPREAD_JOB;
+}
+
+void *address_of_gres_id(gres_state_t *state)
+{
+	return (char *) state + gres_state_t_plugin_id_offset;
+}
+
 bool enforces_binding(const job_record_t *job)
 {
 	return job_record_t_bit_flags(job) & GRES_ENFORCE_BIND;

@@ -24,6 +24,8 @@ bool takes_whole_nodes(const job_desc_msg_t *job);
 bool spreads_shared_gres(const slurm_conf_t *settings);
 bool prefers_idle_nodes(const slurm_conf_t *settings, const part_record_t *partition);
 bool may_share_cpus(const slurm_conf_t *settings, const part_record_t *partition);
+bool asks_to_be_spread(const job_record_t *job);
+void *address_of_gres_id(gres_state_t *state);
 bool enforces_binding(const job_record_t *job);
 int update_admin_comment(uint32_t job_id, char *comment);
 int drain_node_by_name(char *name, char *reason);

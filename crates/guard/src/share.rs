@@ -6,7 +6,7 @@ use alloc::{format, vec};
 
 use gpu_mem_inside::job::{Job, TERMS};
 use gpu_mem_ledger::terms::{self, CardTerms, Terms, Unreadable};
-use gpu_mem_ledger::{SHARE_VARIABLE, layout};
+use gpu_mem_ledger::{PER_GPU_VARIABLE, SHARE_VARIABLE, layout};
 
 use crate::card::Card;
 use crate::environment;
@@ -78,6 +78,8 @@ fn own_terms() -> Option<Result<Terms, Unreadable>> {
     match (of_job, share_of_node()) {
         // A step that has lost only its terms may hold less than its job.
         (Some(Ok(mut terms)), Some(mib)) => {
+            let on_each = environment::get(&PER_GPU_VARIABLE.to_string_lossy());
+            let mib = on_each.filter(|_| terms.cards.len() > 1).unwrap_or(mib);
             for card in &mut terms.cards {
                 card.step_mib = card.step_mib.min(mib.parse().unwrap_or(u64::MAX));
             }

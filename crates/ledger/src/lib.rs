@@ -12,3 +12,5 @@ pub mod terms;
 
 /// The variable that tells a step its share of the node in MiB, over all cards.
 pub const SHARE_VARIABLE: &core::ffi::CStr = c"SLURM_GPU_MEM_ON_NODE";
+/// The same for each of its cards.
+pub const PER_GPU_VARIABLE: &core::ffi::CStr = c"SLURM_GPU_MEM_PER_GPU";

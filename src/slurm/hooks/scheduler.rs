@@ -129,6 +129,8 @@ unsafe extern "C" fn test_job<P: SchedulerPlugin>(
                 P::test_job(&mut test);
                 test.result()
             }
+            // It was accepted by a controller that had the hooks. Slurm would put its sum on one card.
+            Some(test) if test.is_for_several_cards() => ERROR,
             _ => arguments.call(),
         };
         if u32::from(mode) == sys::SELECT_MODE_RUN_NOW {

@@ -151,6 +151,10 @@ impl<'a> JobTest<'a> {
         self.result
     }
 
+    pub(in crate::slurm) fn is_for_several_cards(&self) -> bool {
+        self.request.as_ref().is_some_and(Request::is_in_cards)
+    }
+
     pub fn purpose(&self) -> Purpose {
         match u32::from(self.arguments.mode) {
             sys::SELECT_MODE_RUN_NOW => Purpose::StartNow,
@@ -172,7 +176,8 @@ impl<'a> JobTest<'a> {
 
     pub fn wants_one_node(&self) -> bool {
         let [least, _, wanted] = self.arguments.node_counts;
-        least.max(wanted) <= 1
+        // SAFETY: promised to `new`.
+        least.max(wanted) <= 1 && !unsafe { sys::asks_to_be_spread(self.arguments.job) }
     }
 
     /// The jobs that the last attempt would preempt.

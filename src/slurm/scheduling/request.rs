@@ -40,9 +40,10 @@ impl Request {
         }
     }
 
-    /// Whether this points into the job's state of `gpu_mem`.
-    pub fn contains(&self, pointer: *mut c_void) -> bool {
-        pointer.addr().wrapping_sub(self.state.addr()) < sys::GRES_STATE_BYTES as usize
+    /// The key with which Slurm looks the job's `gpu_mem` up on a node.
+    pub fn key(&self) -> *mut c_void {
+        // SAFETY: promised to `of`.
+        unsafe { sys::address_of_gres_id(self.state) }
     }
 
     pub fn type_id(&self) -> u32 {

@@ -46,13 +46,13 @@ pub unsafe fn active_for<'a>(job_gres: *mut sys::xlist) -> Option<&'a Views<'a>>
     unsafe { active() }.filter(|views| views.request.list == job_gres)
 }
 
-/// The views, if `key` is the very id of that job's `gpu_mem`, with which Slurm looks it up on a node.
+/// The views, if a search with `key` is for that job's `gpu_mem`.
 ///
 /// # Safety
 /// The result is not kept beyond the hook that asks.
 pub unsafe fn active_with_key<'a>(key: *mut c_void) -> Option<&'a Views<'a>> {
     // SAFETY: the caller's promise.
-    unsafe { active() }.filter(|views| views.request.contains(key))
+    unsafe { active() }.filter(|views| views.request.key() == key)
 }
 
 impl<'a> Views<'a> {
@@ -110,9 +110,12 @@ impl<'a> Views<'a> {
         list: *mut sys::xlist,
     ) -> *mut sys::gres_state_t {
         // SAFETY: the caller's promise.
-        if found.is_null()
-            || unsafe { sys::gres_state_t_state_type(found) } != sys::GRES_STATE_TYPE_NODE
-        {
+        let kind = unsafe {
+            found
+                .as_ref()
+                .map(|state| sys::gres_state_t_state_type(state))
+        };
+        if kind != Some(sys::GRES_STATE_TYPE_NODE) {
             return found;
         }
         let mut by_list = self.by_list.borrow_mut();

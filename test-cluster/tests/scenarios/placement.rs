@@ -62,6 +62,18 @@ fn the_tightest_card_of_the_tightest_node_within_the_sites_weights() {
 }
 
 #[test]
+fn a_job_that_asks_to_be_spread_is_not_packed_on_one_node() {
+    let cluster = Setup::equal(2, 1, 1000).start();
+    let nodes = |options| {
+        cluster.srun_sees(
+            &format!("-n2 --gres=gpu_mem:300 {options}"),
+            &["SLURMD_NODENAME"],
+        )
+    };
+    assert_eq!([nodes(""), nodes("--spread-job")], ["n1\nn1", "n1\nn2"]);
+}
+
+#[test]
 fn a_partition_can_spread_and_cards_can_be_kept_whole() {
     let cluster = Setup::equal(2, 3, 1000)
         .line("PartitionName=wide Nodes=ALL")
@@ -89,6 +101,16 @@ fn a_partition_can_spread_and_cards_can_be_kept_whole() {
     );
     assert!(status.contains("could start now: gpu_mem:700"), "{status}");
     large.cancel();
+    cluster.edit(|setup| setup.site("PartitionName=Wide KeepWhole=0"));
+    let said = cluster.user("sgpumem check").stdout;
+    assert!(
+        said.contains("partition \"Wide\", which slurm.conf lacks"),
+        "{said}"
+    );
+    assert!(
+        said.contains("can keep a whole-GPU job waiting for ever"),
+        "{said}"
+    );
     assert_eq!(cluster.submit("-w n2 --gres=gpu:2").card(), "0,1");
 
     cluster.edit(|setup| setup.site("KeepWhole=3").site("NodeName=n2 KeepWhole=3"));

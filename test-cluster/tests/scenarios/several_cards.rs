@@ -353,13 +353,14 @@ fn each_card_is_held_watched_and_reported_on_its_own() {
     let script = format!(
         "{}
          CUDA_VISIBLE_DEVICES=1 cuda-client alloc:926 alloc:500 sizes:1 2>/dev/null
-         srun --gres=gpu:2,gpu_mem:500 env CUDA_VISIBLE_DEVICES=1 cuda-client alloc:402 alloc:400 2>/dev/null",
+         srun --gres=gpu:2,gpu_mem:500 env CUDA_VISIBLE_DEVICES=1 cuda-client alloc:402 alloc:400 2>/dev/null
+         srun --gres=gpu:2,gpu_mem:500 env -u SLURM_GPU_MEM_GUARD CUDA_VISIBLE_DEVICES=1 cuda-client alloc:402 2>/dev/null",
         holding("alloc:900")
     );
     let job = cluster.submit_script("--gres=gpu:2,gpu_mem:1G", &script);
     assert_eq!(
         job.runs().output(),
-        "oom\nok\n424/1024 1024 424/1024 424/1024\noom\nok"
+        "oom\nok\n424/1024 1024 424/1024 424/1024\noom\nok\noom"
     );
     let id = &job.id;
     let labels = format!("job_id=\"{id}\",uid=\"2\",gpu=\"0\"");

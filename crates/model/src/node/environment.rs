@@ -1,14 +1,18 @@
 //! Which cards a job, step or task is to use, and what its libraries must call them.
 
+use std::ffi::CStr;
+
 use super::cards::CardTable;
 
-pub const SHARE_VARIABLE: &str = match gpu_mem_ledger::SHARE_VARIABLE.to_str() {
-    Ok(name) => name,
-    Err(_) => unreachable!(),
-};
+pub const SHARE_VARIABLE: &str = as_text(gpu_mem_ledger::SHARE_VARIABLE);
+pub const PER_GPU_VARIABLE: &str = as_text(gpu_mem_ledger::PER_GPU_VARIABLE);
 
-/// The MiB on each card, where [`SHARE_VARIABLE`] has their sum.
-pub const PER_GPU_VARIABLE: &str = "SLURM_GPU_MEM_PER_GPU";
+const fn as_text(name: &CStr) -> &str {
+    match name.to_str() {
+        Ok(name) => name,
+        Err(_) => unreachable!(),
+    }
+}
 
 /// In which srun tells slurmstepd a step's own, lower limit on each card. The parts of a heterogeneous
 /// step have one environment, hence the job's id.

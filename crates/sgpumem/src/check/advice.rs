@@ -1,7 +1,11 @@
 //! Settings under which shares run, and do less good than they could.
 
+use std::collections::HashSet;
+
 use gpu_mem_model::config::file::{ConfigFile, Line};
-use gpu_mem_model::{Change, Error, error};
+use gpu_mem_model::config::nodes::NodeIndex;
+use gpu_mem_model::placement::rules::Rules;
+use gpu_mem_model::{Change, Error, error, quoted};
 
 pub fn no_default_memory(slurm_conf: &ConfigFile) -> Option<Error> {
     let parameters = slurm_conf.value("SelectTypeParameters");
@@ -41,4 +45,35 @@ pub fn unconstrained_devices(slurm_conf: &ConfigFile, cgroup_conf: &ConfigFile) 
         "write ConstrainDevices=yes in cgroup.conf, and add task/cgroup to TaskPlugin in slurm.conf"
     );
     Some(warning.at(&place))
+}
+
+/// A mistyped name would leave its line without effect. Partitions and nodes can also be made at run time.
+pub fn rule_for_unknown_name(
+    rules: &Rules,
+    slurm_conf: &ConfigFile,
+    index: &NodeIndex,
+) -> Option<Error> {
+    let partitions = slurm_conf
+        .lines
+        .iter()
+        .filter_map(|line| line.get("PartitionName"));
+    let partitions: HashSet<_> = partitions.collect();
+    let nodes: HashSet<_> = index.nodes.iter().map(|node| node.name.as_str()).collect();
+    let partition = rules
+        .partitions
+        .keys()
+        .find(|name| !partitions.contains(name.as_str()));
+    let node = rules
+        .keep_whole_by_node
+        .keys()
+        .find(|name| !nodes.contains(name.as_str()));
+    let (kind, name) = partition
+        .map(|name| ("partition", name))
+        .or(node.map(|name| ("node", name)))?;
+    let name = quoted(name);
+    Some(error!(
+        Request,
+        "gpu_mem.conf has a line for {kind} {name}, which slurm.conf lacks",
+        "write the name as slurm.conf does, in the same letter case, and run `scontrol reconfigure`"
+    ))
 }

@@ -168,6 +168,7 @@ fn check_setup(
         }
         let warnings = [
             advice::no_default_memory(&files.slurm),
+            advice::rule_for_unknown_name(&host.site().conf.rules, &files.slurm, index),
             advice::unconstrained_devices(&files.slurm, &cgroup_conf),
             time_limits::let_shares_starve_whole_gpu_jobs(&files.slurm, index),
         ];

@@ -87,12 +87,12 @@ const NODE_COUNTS: [usize; 3] = [100, 1_000, 10_000];
 
 /// Jobs that all find room, submitted one by one.
 pub fn submission() -> bool {
-    const ROUNDS: usize = 60;
     const BATCH: usize = 25;
     let at = |nodes| {
+        let rounds = if nodes > 1_000 { 12 } else { 60 };
         let clusters = NAMES.map(|name| without_slurmds(name, nodes).start_controller());
         let before = clusters.each_ref().map(controller_use);
-        let [ours, stock] = in_turns(ROUNDS, |side| {
+        let [ours, stock] = in_turns(rounds, |side| {
             let sbatch = format!(
                 "sbatch -Q -o /dev/null --gres={}:20000 --wrap=true",
                 NAMES[side]
@@ -108,7 +108,7 @@ pub fn submission() -> bool {
         }
         let [(our_ms, our_mib), (stock_ms, stock_mib)] = [0, 1].map(|side| {
             let (cpu, mib) = controller_use(&clusters[side]);
-            ((cpu - before[side].0) * 1e3 / (ROUNDS * BATCH) as f64, mib)
+            ((cpu - before[side].0) * 1e3 / (rounds * BATCH) as f64, mib)
         });
         let cpu = format!(
             "controller's CPU for each job on {nodes} nodes, {our_ms:.2} ms against {stock_ms:.2} ms, \
