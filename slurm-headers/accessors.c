@@ -180,7 +180,6 @@ bool takes_jobs(const node_record_t *node)
 	       !(state & (NODE_STATE_DRAIN | NODE_STATE_FAIL));
 }
 
-#if FORGETS_CARDS
 bool sleeps_in_service(const node_record_t *node)
 {
 	return takes_jobs(node) && (node_record_t_node_state(node) & NODE_STATE_POWERED_DOWN);
@@ -191,4 +190,3 @@ void ask_to_power_up(node_record_t *node)
 {
 	node_record_t_set_node_state(node, node_record_t_node_state(node) | NODE_STATE_POWER_UP);
 }
-#endif

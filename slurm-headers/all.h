@@ -37,7 +37,5 @@ uint32_t number_of_job(const slurm_job_info_t *job);
 bool hides_jobs(const slurm_conf_t *settings, uid_t user);
 bool is_cloud_node(const node_record_t *node);
 bool takes_jobs(const node_record_t *node);
-#if FORGETS_CARDS
 bool sleeps_in_service(const node_record_t *node);
 void ask_to_power_up(node_record_t *node);
-#endif

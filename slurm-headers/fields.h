@@ -31,17 +31,19 @@ FIELD(job_record_t, bit_flags, uint64_t, 112, 112, 112, 112, 112, 120, 144, 144)
 FIELD(job_record_t, gres_list_req, struct xlist *, 264, 288, 296, 296, 296, 296, 320, 344 + LATE_26_05)
 FIELD(job_record_t, gres_list_alloc, struct xlist *, 280, 304, 312, 312, 312, 312, 336, 360 + LATE_26_05)
 FIELD(job_record_t, job_state, uint32_t, 408, 432, 448, 448, 448, 448, 488, 512 + LATE_26_05)
-FIELD(job_record_t, part_ptr, part_record_t *, 608, 640, 664, 664, 680, 688, 728, 776 + LATE_26_05)
-FIELD(job_record_t, step_list, struct xlist *, 840, 872, 912, 920, 944, 944, 984, 1056 + LATE_26_05)
-FIELD(job_record_t, tres_per_node, char *, 920, 952, 992, 1008, 1032, 1032, 1080, 1160 + LATE_26_05)
-FIELD(job_record_t, tres_per_task, char *, 936, 968, 1008, 1024, 1048, 1048, 1096, 1176 + LATE_26_05)
+/* These moved in 24.11.1 and in 24.11.4. */
+#define EARLY_24_11 (MICRO == 0 ? 16 : MICRO < 4 ? 8 : 0)
+FIELD(job_record_t, part_ptr, part_record_t *, 608, 640, 664, 664, 680 - EARLY_24_11, 688, 728, 776 + LATE_26_05)
+FIELD(job_record_t, step_list, struct xlist *, 840, 872, 912, 920, 944 - EARLY_24_11, 944, 984, 1056 + LATE_26_05)
+FIELD(job_record_t, tres_per_node, char *, 920, 952, 992, 1008, 1032 - EARLY_24_11, 1032, 1080, 1160 + LATE_26_05)
+FIELD(job_record_t, tres_per_task, char *, 936, 968, 1008, 1024, 1048 - EARLY_24_11, 1048, 1096, 1176 + LATE_26_05)
 
 FIELD(step_record_t, start_time, time_t, 224, 232, 256, 248, 248, 256, 256, 264)
 
-#if THIS_RELEASE >= RELEASE(23, 11)
+#if SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(23, 11, 4)
 FIELD(gres_node_state_t, alt_gres, gres_state_t *, 0, 0, 0, 0, 0, 0, 0, 0)
 #else
-FIELD(gres_node_state_t, alt_gres_ns, gres_node_state_t *, 0, 0)
+FIELD(gres_node_state_t, alt_gres_ns, gres_node_state_t *, 0, 0, 0)
 #endif
 FIELD(gres_node_state_t, gres_cnt_found, uint64_t, 8, 8, 8, 8, 8, 8, 8, 8)
 FIELD(gres_node_state_t, gres_cnt_config, uint64_t, 16, 16, 16, 16, 16, 16, 16, 16)

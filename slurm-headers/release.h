@@ -42,7 +42,7 @@
 /* Whether a requeued job can run again without its GRES (SchedMD bug 16121). */
 #define KEEPS_REQUEUED_GRES (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 2, 2))
 
-/* Whether a new controller schedules a node without knowing its cards (SchedMD bug 14557). */
+/* Whether a new controller has no table of a node's cards (SchedMD bug 14557). */
 #define FORGETS_CARDS (THIS_RELEASE == RELEASE(22, 5))
 
 #ifndef __LP64__

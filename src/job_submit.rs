@@ -222,7 +222,7 @@ fn fault_of(node: node_table::Node, gpu_mem: GresState) -> Option<NodeFault> {
     if gpu_mem.is_bare_count() {
         return Some(NodeFault::BareCount);
     }
-    // Where that is so of every node after a restart, the scheduler waits for them and wakes them.
-    let has_none = gpu_mem.pools().is_empty() && SLURM_VERSION.saves_cards();
+    // On older Slurm the scheduler waits for every node that has not registered, and wakes it.
+    let has_none = gpu_mem.pools().is_empty() && SLURM_VERSION.knows_unregistered_nodes();
     (has_none && node.takes_jobs()).then_some(NodeFault::CardsNotReported)
 }

@@ -39,12 +39,12 @@ pub unsafe fn with_id(list: *mut sys::xlist, id: u32) -> Vec<*mut sys::gres_stat
 pub unsafe fn set_tie(counts: *mut sys::gres_node_state_t, other: Option<GresState>) {
     // SAFETY: the caller's promise.
     unsafe {
-        #[cfg(slurm_since_23_11_0)]
+        #[cfg(slurm_since_23_11_4)]
         sys::gres_node_state_t_set_alt_gres(
             counts,
             other.map_or(ptr::null_mut(), |other| other.state),
         );
-        #[cfg(not(slurm_since_23_11_0))]
+        #[cfg(not(slurm_since_23_11_4))]
         sys::gres_node_state_t_set_alt_gres_ns(
             counts,
             other.map_or(ptr::null_mut(), |other| other.counts),
@@ -163,7 +163,7 @@ impl<'a> GresState<'a> {
         self.pools().iter().any(|&mib| mib > 0)
             && self.in_use().iter().sum::<u64>() >= self.total_in_use()
             && !self.is_bare_count()
-            && (self.registered_count().is_some() || SLURM_VERSION.saves_cards())
+            && (self.registered_count().is_some() || SLURM_VERSION.knows_unregistered_nodes())
     }
 
     /// Whether the node has registered `gpu_mem` without our plugin. That gives every card cores which

@@ -48,9 +48,10 @@ impl SlurmVersion {
         self.is_at_least(23, 11)
     }
 
-    /// Whether a new controller knows a node's cards before it has registered (SchedMD bug 14557).
-    pub fn saves_cards(self) -> bool {
-        self.is_at_least(23, 2)
+    /// Whether a new controller goes by a node's cards before it has registered. 22.05 has not saved them
+    /// (SchedMD bug 14557), and 23.11 to 24.11.0 go by the node's count. 23.02 is treated as they are.
+    pub fn knows_unregistered_nodes(self) -> bool {
+        self >= Self(24, 11, 1)
     }
 
     pub fn has_stepmgr(self) -> bool {
@@ -61,11 +62,6 @@ impl SlurmVersion {
     /// and `gpu_mem` (SchedMD bug 22235).
     pub fn unties_copied_nodes(self) -> bool {
         !self.is_at_least(25, 5)
-    }
-
-    /// Whether a job can start with no GRES or on a node of unknown cards (SchedMD bugs 16121, 14557).
-    pub fn needs_job_tests_mended(self) -> bool {
-        self < Self(23, 2, 2)
     }
 
     /// Whether a GPU's cores must be whole sockets. Before, Slurm obeys any range within the

@@ -10,8 +10,10 @@ mod missing_nvml_plugin;
 #[cfg(not(slurm_since_23_2_2))]
 mod requeued_jobs;
 mod shrunk_jobs;
-#[cfg(not(slurm_since_23_2_0))]
+#[cfg(not(slurm_since_24_11_1))]
 mod unregistered_nodes;
+#[cfg(not(slurm_since_23_2_0))]
+mod unsaved_cards;
 mod untied_copies;
 
 pub(super) use bare_count::{
@@ -23,8 +25,10 @@ pub(super) use freed_shared_cards::keep_shared_cards_taken;
 pub(super) use lowered_counts::{cut_saved_pools, let_pools_change, without_limit};
 pub(super) use missing_nvml_plugin::offer_nvml_placeholder;
 pub(super) use shrunk_jobs::around_resize;
+#[cfg(not(slurm_since_24_11_1))]
+pub(super) use unregistered_nodes::must_wait_for_node;
 #[cfg(not(slurm_since_23_2_0))]
-pub(super) use unregistered_nodes::{around_putting_back, must_wait_for_node};
+pub(super) use unsaved_cards::around_putting_back;
 pub(super) use untied_copies::tie_copy;
 
 use std::ffi::c_int;
@@ -70,7 +74,7 @@ pub(super) unsafe fn around_start(
     unsafe {
         requeued_jobs::drop_old_allocation(job);
     }
-    #[cfg(not(slurm_since_23_2_0))]
+    #[cfg(not(slurm_since_24_11_1))]
     // SAFETY: the caller's promise.
     let test = || unsafe { unregistered_nodes::wake_on_failure(job, nodes, test) };
     test()
@@ -79,7 +83,7 @@ pub(super) unsafe fn around_start(
 #[cfg(slurm_since_23_11_5)]
 pub(super) unsafe fn keep_shared_cards_taken(_node_gres: *mut sys::xlist) {}
 
-#[cfg(slurm_since_23_2_0)]
+#[cfg(slurm_since_24_11_1)]
 pub(super) unsafe fn must_wait_for_node(
     _job_gres: *mut sys::xlist,
     _node_gres: *mut sys::xlist,

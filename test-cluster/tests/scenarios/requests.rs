@@ -38,7 +38,10 @@ const BAD: &[(&str, &str)] = &[
     ("--gres=gpu_mem:h100:8G", "no GPU of type \"h100\""),
     ("--gres=gpu_mem:25G", "the largest has 24576 MiB"),
     ("--gres=gpu_mem:%s%n:1G", "\"%s%n\""),
-    ("--gpus-per-task=1 -n2 --gres=gpu_mem:250", "for each task"),
+    (
+        "--gpus-per-socket=1 --sockets-per-node=1 --gres=gpu_mem:250",
+        "for each socket",
+    ),
 ];
 
 fn setup() -> Setup {

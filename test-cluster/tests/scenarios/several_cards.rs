@@ -257,12 +257,9 @@ fn types_and_mig_slices_with_cgroups() {
         .start();
     let on = |options: &str| -> Vec<_> {
         let script = format!("set -o pipefail; srun {options} cuda-client uuids | sort");
-        cluster
-            .user(&script)
-            .ok()
-            .lines()
-            .map(cards_named)
-            .collect()
+        let ran = cluster.user(&script);
+        assert!(!ran.stdout.contains("error"), "{ran:?}");
+        ran.ok().lines().map(cards_named).collect()
     };
     assert_eq!(on("--gres=gpu:2,gpu_mem:4G"), ["1.1,1.2"]);
     assert_eq!(on("--gres=gpu:3g.20gb:2,gpu_mem:4G"), ["0.1,0.2"]);

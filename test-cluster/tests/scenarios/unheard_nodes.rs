@@ -146,7 +146,7 @@ fn no_share_goes_without_a_card_on_a_node_that_slept_through_the_move_to_gpu_mem
     put_to_sleep(&cluster);
     cluster.edit(|setup| setup.node("n1", "Gres=gpu:2,gpu_mem:2000"));
     cluster.restart_controller();
-    let share = if slurm_is_at_least("23.02") {
+    let share = if slurm_is_at_least("24.11.1") {
         cluster
             .user("sbatch --gres=gpu_mem:600 --wrap=true")
             .refused("n1 has not reported its cards");

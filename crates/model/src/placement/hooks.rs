@@ -92,7 +92,7 @@ impl Hook {
 
     pub fn dependant(self, slurm: SlurmVersion) -> Dependant {
         match self {
-            Self::JobTest | Self::NodeTest if slurm.needs_job_tests_mended() => {
+            Self::JobTest | Self::NodeTest if !slurm.knows_unregistered_nodes() => {
                 Dependant::EveryShare
             }
             Self::NodeCopy | Self::JobRelease | Self::NodesBuilt => Dependant::EveryShare,
