@@ -90,6 +90,11 @@ void *address_of_gres_id(gres_state_t *state)
 	return (char *) state + gres_state_t_plugin_id_offset;
 }
 
+bool is_tested_by_backfill(const job_record_t *job)
+{
+	return job_record_t_bit_flags(job) & BACKFILL_TEST;
+}
+
 bool enforces_binding(const job_record_t *job)
 {
 	return job_record_t_bit_flags(job) & GRES_ENFORCE_BIND;

@@ -26,6 +26,7 @@ bool prefers_idle_nodes(const slurm_conf_t *settings, const part_record_t *parti
 bool may_share_cpus(const slurm_conf_t *settings, const part_record_t *partition);
 bool asks_to_be_spread(const job_record_t *job);
 void *address_of_gres_id(gres_state_t *state);
+bool is_tested_by_backfill(const job_record_t *job);
 bool enforces_binding(const job_record_t *job);
 int update_admin_comment(uint32_t job_id, char *comment);
 int drain_node_by_name(char *name, char *reason);

@@ -129,8 +129,12 @@ fn apply(decision: Decision, old_lists: &[(Scope, String)], options: &mut Option
             .collect();
         options.set("exclude", &all.join(","))?;
     }
-    for (((name, _), (_, old)), new) in LISTS.iter().zip(old_lists).zip(&decision.lists) {
-        if new != old {
+    let lists = || LISTS.iter().zip(old_lists).zip(&decision.lists);
+    if lists().any(|((_, (_, old)), new)| new != old) {
+        // These come first: on 23.11, clearing `--gpus-per-task` also clears `--tres-per-task`.
+        let cleared = lists().filter(|((_, (_, old)), new)| new.is_empty() && !old.is_empty());
+        let set = lists().filter(|(_, new)| !new.is_empty());
+        for (((name, _), _), new) in cleared.chain(set) {
             options.set(name, new)?;
         }
     }

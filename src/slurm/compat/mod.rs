@@ -59,7 +59,7 @@ pub fn check_controller() -> Result {
     error.clone().map_or(Ok(()), Err)
 }
 
-/// Around a test that would start the job on some of `nodes`.
+/// Around a test that would start the job on some of `nodes`, now or through backfill.
 ///
 /// # Safety
 /// These are the arguments of `select_g_job_test`, under the job and node write locks.

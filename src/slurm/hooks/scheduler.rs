@@ -98,7 +98,8 @@ unsafe fn redirect<P: SchedulerPlugin>(file: &LoadedFile, hook: Hook) -> bool {
     unsafe { file.redirect(hook.symbol(SLURM_VERSION), ours) }
 }
 
-/// Whether a job can run, and where: now, later, or ever. Under the job and node write locks.
+/// Whether a job can run, and where: now, later, or ever. Under the job write lock and the node lock,
+/// which a start and backfill hold for writing.
 unsafe extern "C" fn test_job<P: SchedulerPlugin>(
     job: *mut sys::job_record_t,
     nodes: *mut sys::bitstr_t,
@@ -133,7 +134,7 @@ unsafe extern "C" fn test_job<P: SchedulerPlugin>(
             Some(test) if test.is_for_several_cards() => ERROR,
             _ => arguments.call(),
         };
-        if u32::from(mode) == sys::SELECT_MODE_RUN_NOW {
+        if u32::from(mode) == sys::SELECT_MODE_RUN_NOW || sys::is_tested_by_backfill(job) {
             compat::around_start(job, nodes, test)
         } else {
             test()
