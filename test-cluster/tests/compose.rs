@@ -91,7 +91,7 @@ fn accounting_limits_count_mib() {
 fn shares_keep_off_reserved_gpus_and_run_inside_their_own() {
     let cluster = Compose::attach();
     let reserved = cluster.admin(
-        "scontrol create reservation=mine start=now duration=60 users=researcher nodes=n1 TRES=gres/gpu=3,cpu=8",
+        "scontrol create reservation=mine start=now duration=60 users=researcher nodes=n1 TRESPerNode=gres/gpu=3,cpu=8",
     );
     // GPUs can be reserved from the same release.
     if !churn::has_several_cards(&cluster) {

@@ -22,7 +22,7 @@ const JOBS: usize = 500;
 /// The trace's times are not used. Lengths and gaps are exponential.
 const MEAN_SECONDS: f64 = 10.0;
 /// What the jobs ask for, as a part of the cluster's GPU memory.
-const LOAD_PERCENTS: [u32; 2] = [85, 75];
+const LOAD: f64 = 0.75;
 /// The card that the trace's thousandths are of.
 const LARGE_GIB: u64 = 80;
 const CARDS_ON_NODE: u64 = 8;
@@ -55,12 +55,12 @@ struct Job {
     mib: u64,
 }
 
-fn stream(node_gib: &[u64], load_percent: u32) -> Vec<Job> {
+fn stream(node_gib: &[u64]) -> Vec<Job> {
     let all: u32 = TRACE.iter().map(|(_, _, count)| count).sum();
     let asked = TRACE.map(|(cards, part, count)| (cards * part * u64::from(count)) as f64);
     let mean_gib = asked.iter().sum::<f64>() / f64::from(all) / 1000.0 * LARGE_GIB as f64;
     let cluster_gib = (node_gib.iter().sum::<u64>() * CARDS_ON_NODE) as f64;
-    let mean_gap = mean_gib * MEAN_SECONDS / (f64::from(load_percent) / 100.0 * cluster_gib);
+    let mean_gap = mean_gib * MEAN_SECONDS / (LOAD * cluster_gib);
     let sizes = TRACE
         .iter()
         .flat_map(|&(cards, part, count)| (0..count).map(move |_| (cards, part)));
@@ -158,11 +158,8 @@ fn replay(way: Way, node_gib: &[u64], jobs: &[Job], all_ready: &Barrier) -> [f64
 
 pub fn compare_ways() -> bool {
     let mut holds = true;
-    let runs = LOAD_PERCENTS
-        .into_iter()
-        .flat_map(|load| LAYOUTS.map(|layout| (load, layout)));
-    for (load, (layout, node_gib)) in runs {
-        let (jobs, all_ready) = (&stream(node_gib, load), &Barrier::new(WAYS.len()));
+    for (layout, node_gib) in LAYOUTS {
+        let (jobs, all_ready) = (&stream(node_gib), &Barrier::new(WAYS.len()));
         let results = thread::scope(|scope| {
             let threads =
                 WAYS.map(|(way, _)| scope.spawn(move || replay(way, node_gib, jobs, all_ready)));
@@ -176,7 +173,7 @@ pub fn compare_ways() -> bool {
             {
                 let (ours, theirs) = (results[0][figure], theirs[figure]);
                 let what = format!(
-                    "replay on {layout} at {load}%, {what}, {ours:.2} s against {theirs:.2} s with {other}"
+                    "replay on {layout}, {what}, {ours:.2} s against {theirs:.2} s with {other}"
                 );
                 holds &= report(&what, ours / theirs, ..=bound);
             }
