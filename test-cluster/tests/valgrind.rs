@@ -27,7 +27,8 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
     // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
     let valgrind = |name| {
         format!(
-            "valgrind --vgdb=no --leak-check=full --show-leak-kinds=all --num-callers=40 --keep-debuginfo=yes \
+            "env TMPDIR={ROOT}/log valgrind --vgdb=no --leak-check=full --show-leak-kinds=all \
+             --num-callers=40 --keep-debuginfo=yes \
              --trace-children=yes --trace-children-skip=*slurmstepd* --child-silent-after-fork=yes \
              --log-file={ROOT}/log/valgrind.{name}.%p.%n"
         )
@@ -35,12 +36,15 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
     let start_controller = || {
         cluster.spawn(
             "slurmctld",
-            &format!("{} slurmctld -D", valgrind("slurmctld")),
+            &format!("{} $(command -v slurmctld) -D", valgrind("slurmctld")),
         );
         cluster.wait_for_controller();
     };
     start_controller();
-    cluster.spawn("n1", &format!("{} slurmd -D -N n1", valgrind("n1")));
+    cluster.spawn(
+        "n1",
+        &format!("{} $(command -v slurmd) -D -N n1", valgrind("n1")),
+    );
     cluster.wait_for_node("n1");
 
     let running = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
