@@ -4,10 +4,13 @@ use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least};
 
 /// valgrind's records that have a frame in one of our plugins.
 fn records_of_ours(log: &str) -> Vec<String> {
-    let lines: Vec<_> = log
+    // Several processes write to one log, each line as `==PID== text`.
+    let mut lines: Vec<_> = log
         .lines()
-        .filter_map(|line| Some(line.splitn(3, "==").nth(2)?.trim()))
+        .filter_map(|line| line.strip_prefix("==")?.split_once("=="))
         .collect();
+    lines.sort_by_key(|&(pid, _)| pid);
+    let lines: Vec<_> = lines.iter().map(|(_, text)| text.trim()).collect();
     let records = lines
         .split(|line| line.is_empty())
         .map(|record| record.join("\n"));
@@ -25,12 +28,20 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
         .preemption()
         .prepare();
     // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
+    // The daemon needs its full path for that, and by then slurmctld writes as SlurmUser.
+    // The exec keeps the process id, and valgrind would overwrite a plain log file.
+    for name in ["n1", "slurmctld"] {
+        let log = format!("{ROOT}/valgrind/{name}");
+        let make_pipe = format!("mkdir -p -m 777 {ROOT}/valgrind && mkfifo -m 666 {log}.pipe");
+        cluster.admin(&make_pipe).ok();
+        cluster.spawn(&format!("{name}-log"), &format!("cat <>{log}.pipe >{log}"));
+    }
     let valgrind = |name| {
         format!(
-            "env TMPDIR={ROOT}/log valgrind --vgdb=no --leak-check=full --show-leak-kinds=all \
+            "env TMPDIR={ROOT}/valgrind valgrind --vgdb=no --leak-check=full --show-leak-kinds=all \
              --num-callers=40 --keep-debuginfo=yes \
              --trace-children=yes --trace-children-skip=*slurmstepd* --child-silent-after-fork=yes \
-             --log-file={ROOT}/log/valgrind.{name}.%p.%n"
+             --log-file={ROOT}/valgrind/{name}.pipe"
         )
     };
     let start_controller = || {
@@ -76,9 +87,10 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
     }
     ["n1", "slurmctld"].map(|name| {
         cluster.stop(name);
-        let log = cluster
-            .admin(&format!("cat {ROOT}/log/valgrind.{name}.*"))
-            .ok();
+        let log = format!("{ROOT}/valgrind/{name}");
+        cluster.admin(&format!("echo DRAINED >{log}.pipe")).ok();
+        cluster.wait_for(&format!("grep DRAINED {log}"));
+        let log = cluster.admin(&format!("cat {log}")).ok();
         assert!(
             log.contains("ERROR SUMMARY"),
             "valgrind did not finish:\n{log}"
