@@ -2,6 +2,15 @@
 
 use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least};
 
+/// Until a release of 25.05, cons_tres loses a node's amounts each time that it picks shared GRES there again
+/// (`_init_gres_per_bit_select`). It does so for `shard` too, and our hook is only further up the stack.
+fn is_leak_of_slurms(record: &str) -> bool {
+    let inside_slurm = record.split(ROOT).next().unwrap();
+    !slurm_is_at_least("25.11")
+        && record.contains("are definitely lost")
+        && inside_slurm.contains("gres_select_filter_select_and_set")
+}
+
 /// valgrind's records that have a frame in one of our plugins.
 fn records_of_ours(log: &str) -> Vec<String> {
     // Several processes write to one log, each line as `==PID== text`.
@@ -16,6 +25,7 @@ fn records_of_ours(log: &str) -> Vec<String> {
         .map(|record| record.join("\n"));
     records
         .filter(|record| record.contains(&format!("(in {ROOT}/")))
+        .filter(|record| !is_leak_of_slurms(record))
         .collect()
 }
 

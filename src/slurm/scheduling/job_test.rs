@@ -291,6 +291,10 @@ impl<'a> JobTest<'a> {
         {
             self.result = ERROR;
         }
+        #[cfg(slurm_since_23_11_0)]
+        if request.is_in_cards() {
+            request.give_every_pick_amounts();
+        }
     }
 
     /// Puts what Slurm has picked in the form that it allocates. Whatever went before, a job starts only

@@ -159,6 +159,27 @@ impl Request {
         }
     }
 
+    /// Slurm keeps the picks of earlier tests on other nodes. Once any node has amounts, its copy of a job
+    /// (`gres_job_state_dup`) reads them for every node that has picks. So those get amounts of nothing.
+    #[cfg(slurm_since_23_11_0)]
+    pub fn give_every_pick_amounts(&self) {
+        use crate::slurm::memory::give_slice;
+        // SAFETY: promised to `of`; both arrays are null or have an item for each node of the cluster.
+        unsafe {
+            let amounts = sys::gres_job_state_t_gres_per_bit_select(self.counts);
+            if amounts.is_null() {
+                return;
+            }
+            let nodes = sys::gres_job_state_t_total_node_cnt(self.counts) as usize;
+            let picks = slice(sys::gres_job_state_t_gres_bit_select(self.counts), nodes);
+            for (node, &bits) in picks.iter().enumerate() {
+                if !bits.is_null() && (*amounts.add(node)).is_null() {
+                    *amounts.add(node) = give_slice(&vec![0; sys::slurm_bit_size(bits) as usize]);
+                }
+            }
+        }
+    }
+
     /// No share of several cards gets this far.
     #[cfg(not(slurm_since_23_11_0))]
     pub fn book_in_mib(&self, _node: usize, _cards: &[usize]) {}

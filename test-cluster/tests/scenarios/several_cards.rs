@@ -384,3 +384,27 @@ fn each_card_is_held_watched_and_reported_on_its_own() {
     let lopsided = cluster.submit_script("--gres=gpu:2,gpu_mem:1G", script);
     loses_a_process(&lopsided, "it uses 1300 MiB of GPU memory on GPU-01");
 }
+
+/// Slurm copies the job for the next task, with what any test has picked on any node.
+#[test]
+fn an_array_starts_on_another_node_than_backfill_planned() {
+    if !has_several_cards() {
+        return;
+    }
+    let cluster = Setup::equal(2, 2, 1000).start();
+    let [long, short] = ["-w n1 -t 60", "-w n2 -t 5"].map(|options| {
+        let job = cluster.submit(&format!("{options} --gres=gpu:2,gpu_mem:600"));
+        assert_eq!(job.card(), "0,1");
+        job
+    });
+    cluster
+        .user(
+            "sbatch -a 1-3 -t 5 -o array.%a --gres=gpu:2,gpu_mem:600 \
+             --wrap='echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES'",
+        )
+        .ok();
+    cluster.wait_for("squeue -h -t pending -O SchedNodes | grep n2");
+    long.finish();
+    cluster.wait_for("cat array.* | grep -cx 'n1 0,1' | grep -x 3");
+    short.finish();
+}
