@@ -95,6 +95,8 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
         cluster.reconfigure();
         cluster.wait_for("srun --gres=gpu_mem:300 printenv CUDA_VISIBLE_DEVICES");
     }
+    // Or the message that ends the last job counts as held.
+    cluster.wait_for_empty_queue();
     ["n1", "slurmctld"].map(|name| {
         cluster.stop(name);
         let log = format!("{ROOT}/valgrind/{name}");
