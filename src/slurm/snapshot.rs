@@ -67,6 +67,7 @@ fn jobs() -> Result<Vec<Job>, String> {
             .map(|job| Job {
                 id: sys::number_of_job(job),
                 user: job.user_id,
+                account: owned(job.account),
                 name: owned(job.name),
                 phase: match job.job_state & sys::JOB_STATE_BASE {
                     sys::JOB_PENDING => Phase::Pending,

@@ -12,7 +12,8 @@ use crate::syntax::{items, logical_lines, pairs};
 use crate::{Error, Kind, MOST_GPUS, Place, Result, error, hostlist, quoted, refuse};
 
 const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, Grace, Tolerance, MetricsFile, \
-                    PeakNotice, PeakInAdminComment, Placement and KeepWhole";
+                    PeakNotice, PeakInAdminComment, MeasureWholeGpus, Placement, KeepWhole, \
+                    DefaultShare, LeastShare and IgnoreGpuLimits";
 
 /// docs/configure.md explains each.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +28,7 @@ pub struct GpuMemConf {
     pub metrics_file: Option<String>,
     pub peak_notice: bool,
     pub peak_in_admin_comment: bool,
+    pub measure_whole_gpus: bool,
     /// The controller's part, which no slurmstepd is sent.
     #[serde(skip)]
     pub rules: Rules,
@@ -44,6 +46,7 @@ impl Default for GpuMemConf {
             metrics_file: None,
             peak_notice: true,
             peak_in_admin_comment: false,
+            measure_whole_gpus: false,
             rules: Rules::default(),
         }
     }
@@ -77,6 +80,7 @@ impl GpuMemConf {
                 ),
                 "partitionname" | "nodename" => scope = Some((key, value)),
                 "placement" => rule.placement = Some(parse_placement(key, value)?),
+                "ignoregpulimits" => rule.ignores_gpu_limits = Some(parse_switch(key, value)?),
                 "keepwhole" => rule.keep_whole = Some(parse_card_count(key, value)?),
                 _ => {
                     self.set(key, value)?;
@@ -122,11 +126,7 @@ impl GpuMemConf {
     fn set(&mut self, key: &str, value: &str) -> Result {
         let word = value.to_ascii_lowercase();
         let wrong = |wanted: &str, example: &str| wrong_value(key, value, wanted, example);
-        let switch = || match word.as_str() {
-            "yes" | "true" | "on" | "1" => Ok(true),
-            "no" | "false" | "off" | "0" => Ok(false),
-            _ => Err(wrong("yes or no", "yes")),
-        };
+        let switch = || parse_switch(key, value);
         let seconds = |least| match word.trim_end_matches('s').parse() {
             Ok(seconds) if (least..=3600).contains(&seconds) => Ok(Duration::from_secs(seconds)),
             _ => Err(wrong(&format!("{least} to 3600 seconds"), "10")),
@@ -153,6 +153,7 @@ impl GpuMemConf {
             "metricsfile" => self.metrics_file = path()?,
             "peaknotice" => self.peak_notice = switch()?,
             "peakinadmincomment" => self.peak_in_admin_comment = switch()?,
+            "measurewholegpus" => self.measure_whole_gpus = switch()?,
             _ => {
                 let key = quoted(key);
                 refuse!(
@@ -172,6 +173,14 @@ fn wrong_value(key: &str, value: &str, wanted: &str, example: &str) -> Error {
         OwnSetting,
         "{key} must be {wanted}, not {value}", "write it as in {key}={example}"
     )
+}
+
+fn parse_switch(key: &str, value: &str) -> Result<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "yes" | "true" | "on" | "1" => Ok(true),
+        "no" | "false" | "off" | "0" => Ok(false),
+        _ => Err(wrong_value(key, value, "yes or no", "yes")),
+    }
 }
 
 fn parse_placement(key: &str, value: &str) -> Result<Placement> {

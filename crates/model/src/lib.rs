@@ -8,6 +8,7 @@ pub mod gres;
 pub mod hostlist;
 pub mod node;
 pub mod placement;
+pub mod policy;
 pub mod report;
 pub mod request;
 pub mod size;

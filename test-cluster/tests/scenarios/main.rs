@@ -1,5 +1,6 @@
 //! Users' stories, on real Slurm daemons. The same program runs on every Slurm version.
 
+mod adoption;
 mod advice;
 mod bad_setups;
 mod changed_cards;
@@ -29,6 +30,7 @@ mod sharing;
 mod status;
 mod steps;
 mod unheard_nodes;
+mod usage;
 mod watchdog_health;
 
 use test_cluster::{Hosts, Job, skipped, slurm_is_at_least};

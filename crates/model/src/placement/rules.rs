@@ -10,6 +10,8 @@ pub struct Rule {
     pub placement: Option<Placement>,
     /// So many of a node's first cards take no share. Whole-GPU jobs take the first free card.
     pub keep_whole: Option<usize>,
+    /// The site means its limits on `gres/gpu` to leave shares alone.
+    pub ignores_gpu_limits: Option<bool>,
 }
 
 impl Rule {
@@ -17,6 +19,7 @@ impl Rule {
         Self {
             placement: self.placement.or(other.placement),
             keep_whole: self.keep_whole.or(other.keep_whole),
+            ignores_gpu_limits: self.ignores_gpu_limits.or(other.ignores_gpu_limits),
         }
     }
 }
@@ -56,6 +59,10 @@ impl Rules {
 impl PartitionRules<'_> {
     pub fn placement(self) -> Option<Placement> {
         self.rule.placement
+    }
+
+    pub fn ignores_gpu_limits(self) -> bool {
+        self.rule.ignores_gpu_limits == Some(true)
     }
 
     /// A node's own line comes before its partition's.

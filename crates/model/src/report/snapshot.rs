@@ -39,6 +39,7 @@ pub enum Phase {
 pub struct Job {
     pub id: u32,
     pub user: u32,
+    pub account: String,
     pub name: String,
     pub phase: Phase,
     pub partitions: String,

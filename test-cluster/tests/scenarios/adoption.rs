@@ -1,0 +1,1 @@
+//! A site that has plain `gres/gpu` takes up `gpu_mem`.

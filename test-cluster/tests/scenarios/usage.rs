@@ -1,0 +1,1 @@
+//! What users and administrators are told of use against requests.
