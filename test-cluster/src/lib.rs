@@ -4,6 +4,7 @@
 //! scripts there through [`Hosts`]. [`Compose`] offers the same on the docker-compose cluster, and
 //! [`Workbench`] runs CUDA programs with no Slurm.
 
+pub mod adoption;
 mod cgroups;
 pub mod churn;
 mod cluster;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use gpu_mem_model::config::file::{ConfigFile, MOST_BYTES};
-use gpu_mem_model::config::nodes::nodes_on_host;
+use gpu_mem_model::config::nodes::{SlurmFiles, nodes_on_host};
 
 /// `SLURM_CONF`, the usual places, or what the controller has sent to a configless node.
 pub fn slurm_conf_path() -> PathBuf {
@@ -21,7 +21,7 @@ pub fn slurm_conf_path() -> PathBuf {
 }
 
 /// A file's text up to just past the limit, or why it cannot be had.
-pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_text(path: &Path) -> Result<String, String> {
     let read = || {
         // A pipe or a device could keep us waiting for ever.
         if !fs::metadata(path)?.is_file() {
@@ -38,6 +38,14 @@ pub(crate) fn read_text(path: &Path) -> Result<String, String> {
 
 pub fn read_slurm_conf() -> ConfigFile {
     ConfigFile::read(&slurm_conf_path(), "", &read_text)
+}
+
+pub fn read_slurm_files() -> SlurmFiles {
+    let slurm = read_slurm_conf();
+    SlurmFiles {
+        gres: read_beside(&slurm, "gres.conf"),
+        slurm,
+    }
 }
 
 /// Another of Slurm's files, which need not exist.

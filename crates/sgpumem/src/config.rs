@@ -1,23 +1,21 @@
-//! `sgpumem config`: this node's lines, in a form that Slurm's own `gres/gpu` takes too.
+//! `sgpumem config`: what to add to a site's files so that this node offers `gpu_mem`.
 
-use std::path::Path;
+use std::slice;
 
-use gpu_mem_model::config::describe::{self, Description};
-use gpu_mem_model::config::examine::{GpuPlugin, Host, examine};
+use gpu_mem_model::config::adopt::{self, Cards, Proposal, Wishes};
 use gpu_mem_model::config::file::ConfigFile;
-use gpu_mem_model::config::nodes::{NodeIndex, NodeLine, SlurmFiles};
-use gpu_mem_model::config::slurm_conf::SlurmConf;
+use gpu_mem_model::config::nodes::SlurmFiles;
 use gpu_mem_model::node::config::Site;
-use gpu_mem_model::node::cores::Topology;
-use gpu_mem_model::size::parse_mib;
-use gpu_mem_model::syntax;
-use gpu_mem_node::config_files::{first_own_node, read_slurm_conf};
+use gpu_mem_model::size::{parse_mib, parse_share_mib};
+use gpu_mem_model::{Result, syntax};
+use gpu_mem_node::config_files::{first_own_node, own_nodes, read_slurm_files};
 use gpu_mem_node::programs::run;
 use gpu_mem_node::settings;
 
 use crate::host::ThisHost;
-use crate::installation::assumed_slurm_version;
+use crate::installation::{assumed_slurm_version, gpu_plugin};
 use crate::outcome::Outcome;
+use crate::proposal::{self, Section};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -25,15 +23,45 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
     /// Hold back this much more of each card or slice, beyond what the driver says that it keeps
-    #[arg(long, value_name = "SIZE", value_parser = parse_mib, default_value = "0")]
-    reserve: u64,
+    #[arg(long, value_name = "SIZE", value_parser = parse_mib)]
+    reserve: Option<u64>,
+    /// The memory of one card, where no NVIDIA driver tells it: 80G, or for each type a100=80G
+    #[arg(long, value_name = "[TYPE=]SIZE", value_parser = parse_size, value_delimiter = ',', group = "cards")]
+    size: Vec<(Option<String>, u64)>,
+    /// Describe the cards that the driver has, in place of the node's present GPU lines
+    #[arg(long, group = "cards")]
+    anew: bool,
+    /// Describe two device files with no GPU behind them, for a trial
+    #[arg(long, group = "cards")]
+    stand_ins: bool,
     /// Print only the lines of this file
     #[arg(long, value_name = "FILE", value_parser = ["slurm.conf", "gres.conf"])]
     only: Option<String>,
 }
 
-fn parse(name: &str, text: &str) -> ConfigFile {
-    ConfigFile::read(Path::new(name), "", &|_| Ok(text.to_owned()))
+impl Options {
+    fn wishes(&self) -> Wishes {
+        let cards = if self.anew {
+            Cards::Anew
+        } else if self.stand_ins {
+            Cards::StandIns
+        } else if self.size.is_empty() {
+            Cards::Listed
+        } else {
+            Cards::OfSizes(self.size.clone())
+        };
+        Wishes {
+            cards,
+            reserve: self.reserve,
+        }
+    }
+}
+
+fn parse_size(text: &str) -> Result<(Option<String>, u64)> {
+    match text.split_once('=') {
+        Some((gpu_type, size)) => Ok((Some(gpu_type.trim().to_owned()), parse_share_mib(size)?)),
+        None => Ok((None, parse_share_mib(text)?)),
+    }
 }
 
 /// The node's line with what `slurmd -C` says of the machine, without its GRES.
@@ -49,82 +77,42 @@ fn node_line(node: &str) -> String {
     })
 }
 
-fn topology(node_line: &str) -> Topology {
-    let file = parse("slurm.conf", node_line);
-    let line = NodeLine::all(&file).next();
-    line.map(|line| line.topology()).unwrap_or_default()
-}
-
-fn slurm_conf(node_line: &str, description: &Description) -> String {
-    let settings = SlurmConf::default().required_settings().into_iter();
-    let settings: String = settings
-        .map(|(key, value)| format!("{key}={value}\n"))
-        .collect();
-    format!("{settings}{node_line} Gres={}", description.gres)
-}
-
-fn stand_ins(node: &str) -> Description {
-    let gres_conf = [
-        "# No NVIDIA GPU was found. For a trial with two stand-ins of 24 GiB, first run as root:",
-        "#   mknod /dev/stand-in0 c 195 0; mknod /dev/stand-in1 c 195 1",
-        &format!("NodeName={node} Name=gpu File=/dev/stand-in[0-1]"),
-        &format!("NodeName={node} Name=gpu_mem Count=49152"),
-    ];
-    Description {
-        gres: "gpu:2,gpu_mem:49152".to_owned(),
-        gres_conf: gres_conf.map(String::from).to_vec(),
+/// A site that is yet to write its slurm.conf gets all the lines.
+fn present_files() -> SlurmFiles {
+    let mut files = read_slurm_files();
+    if matches!(files.slurm.path.try_exists(), Ok(false)) {
+        files.slurm = ConfigFile::empty(&files.slurm.path);
     }
-}
-
-/// The lines can be right and the node still not start, as with a card in an exclusive mode.
-fn say_what_slurmd_would_refuse(slurm_conf: &str, gres_conf: &str, host: &ThisHost) -> Outcome {
-    let files = SlurmFiles {
-        slurm: parse("slurm.conf", slurm_conf),
-        gres: parse("gres.conf", gres_conf),
-    };
-    for (finding, _) in examine(&files, &NodeIndex::new(&files)?, &[], host).findings {
-        if finding.is_fault {
-            let (cause, fix) = (finding.error.cause, finding.error.fix);
-            eprintln!("sgpumem: slurmd would not start with these lines yet: {cause}; {fix}");
-        }
-    }
-    Ok(())
+    files
 }
 
 pub fn main(options: Options) -> Outcome {
-    let present = read_slurm_conf();
-    present.check_size()?;
-    let node = options.node.unwrap_or_else(|| first_own_node(&present));
+    let files = present_files();
+    files.slurm.check_size()?;
+    let node = (options.node.clone()).unwrap_or_else(|| first_own_node(&files.slurm));
     let site = Site {
         slurm: assumed_slurm_version(),
-        conf: settings::read(&present.path)?,
+        conf: settings::read(&files.slurm.path)?,
         constrains_devices: false,
     };
-    let host = ThisHost::new(site, std::slice::from_ref(&node), GpuPlugin::Slurms);
-    let node_line = node_line(&node);
-    let topology = topology(&node_line);
-    let inventory = host
-        .survey(&[], true, topology)?
-        .inventory
-        .filter(|found| !found.0.is_empty());
-    let description = match &inventory {
-        Some(found) => describe::lines(
-            &node,
-            &describe::from_inventory(found, topology, options.reserve, &[])?,
-        ),
-        None => stand_ins(&node),
-    };
-    let (slurm_conf, gres_conf) = (
-        slurm_conf(&node_line, &description),
-        description.gres_conf.join("\n"),
-    );
-    match options.only.as_deref() {
-        None => println!("# slurm.conf\n{slurm_conf}\n\n# gres.conf\n{gres_conf}"),
-        Some("slurm.conf") => println!("{slurm_conf}"),
-        Some(_) => println!("{gres_conf}"),
-    }
-    if inventory.is_some() {
-        say_what_slurmd_would_refuse(&slurm_conf, &gres_conf, &host)?;
+    // With the sizes given, any host will do.
+    let is_here = options.size.is_empty() || own_nodes(&files.slurm).contains(&node);
+    let here = if is_here { slice::from_ref(&node) } else { &[] };
+    let host = ThisHost::new(site, here, gpu_plugin(&files.slurm));
+    let Proposal {
+        slurm_conf,
+        gres_conf,
+        notes,
+        faults,
+    } = adopt::propose(&files, &node, || node_line(&node), &options.wishes(), &host)?;
+
+    let sections = [
+        Section::of_edits("slurm.conf", &slurm_conf),
+        Section::of_edits("gres.conf", &gres_conf),
+    ];
+    proposal::print(&notes, &sections, options.only.as_deref());
+    for fault in faults {
+        eprintln!("sgpumem: slurmd would not start with these lines yet: {fault}");
     }
     Ok(())
 }

@@ -4,8 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, fs};
 
+use gpu_mem_model::config::examine::GpuPlugin;
+use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::version::SlurmVersion;
 use gpu_mem_node::programs::run;
+use memchr::memmem;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 /// One of our files in `lib/slurm-gpu-mem`, beside this program's `bin`.
@@ -57,4 +60,41 @@ pub fn slurm_version() -> Option<SlurmVersion> {
 /// On a host with no Slurm, the newest that we know, which is also the strictest.
 pub fn assumed_slurm_version() -> SlurmVersion {
     slurm_version().unwrap_or(SlurmVersion(26, 5, 0))
+}
+
+/// The file that Slurm would load.
+pub fn find_plugin(slurm_conf: &ConfigFile, name: &str) -> Option<PathBuf> {
+    let folders: Vec<_> = match slurm_conf.value("PluginDir") {
+        Some(list) => list.split(':').map(Path::new).collect(),
+        None => slurm_plugin_dir().into_iter().collect(),
+    };
+    folders
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| path.exists())
+}
+
+/// Any `gres/gpu` but the one in Slurm's own folder is taken to be ours.
+pub fn gpu_plugin(slurm_conf: &ConfigFile) -> GpuPlugin {
+    let real = |path: &Path| path.canonicalize().ok();
+    let is_ours =
+        |found: PathBuf| found.parent().and_then(real) != slurm_plugin_dir().and_then(real);
+    if find_plugin(slurm_conf, "gres_gpu.so").is_some_and(is_ours) {
+        GpuPlugin::Ours
+    } else if find_plugin(slurm_conf, "gpu_nvml.so").is_some() {
+        GpuPlugin::Slurms
+    } else {
+        GpuPlugin::SlurmsWithoutNvml {
+            demands_it: !goes_on_without_nvml(),
+        }
+    }
+}
+
+/// Slurm tells this nowhere but in its log, and only a build that goes on has that line in its library.
+fn goes_on_without_nvml() -> bool {
+    let library =
+        slurm_plugin_dir().and_then(|folder| fs::read(folder.join("libslurmfull.so")).ok());
+    library.is_some_and(|bytes| {
+        memmem::find(&bytes, b"We were configured to autodetect nvml").is_some()
+    })
 }

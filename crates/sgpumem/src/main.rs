@@ -5,7 +5,9 @@ mod config;
 mod container_hook;
 mod host;
 mod installation;
+mod limits;
 mod outcome;
+mod proposal;
 mod run;
 mod slurm;
 mod status;
@@ -25,10 +27,12 @@ use outcome::Outcome;
 #[derive(Parser)]
 #[command(name = "sgpumem", version)]
 enum Command {
-    /// Print this node's lines for slurm.conf and gres.conf
+    /// Print what to add to slurm.conf and gres.conf for this node
     Config(config::Options),
     /// Say what is wrong with the setup, or why a job waits
     Check(check::Options),
+    /// Print the limits and billing weights for shares that match those for GPUs
+    Limits(limits::Options),
     /// Show each card, and who holds what of it
     Status(status::Options),
     /// Show a job's GPU memory use against its request
@@ -75,6 +79,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Config(options) => config::main(options),
         Command::Check(options) => check::main(options),
+        Command::Limits(options) => limits::main(options),
         Command::Status(options) => status::main(options),
         Command::Usage(options) => usage::main(options),
         Command::Watch(options) => watch::main(options),

@@ -350,7 +350,7 @@ fn jobs_that_would_each_take_all_of_the_hosts_memory() {
 
 #[test]
 fn a_card_cut_from_four_slices_to_three_is_seen_before_any_restart() {
-    let cluster = node("", "")
+    let cluster = Setup::empty()
         .driver(machine([sliced_card(0, 4, "1g.10gb", 9728)]))
         .prepare();
     crate::discovery::configure_as_printed(&cluster, "");

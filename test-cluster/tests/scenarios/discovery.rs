@@ -46,7 +46,7 @@ fn two_sliced(slices: u32, profile: &str, mib: u64) -> Value {
     machine([0, 1].map(|minor| sliced_card(minor, slices, profile, mib)))
 }
 
-/// Writes what `sgpumem config` prints, with only the address that the loopback cluster needs.
+/// Writes what `sgpumem config` prints for a new node, with only the address that the loopback cluster needs.
 #[track_caller]
 pub fn configure_as_printed(cluster: &Cluster, options: &str) {
     let printed = |file| {
@@ -60,7 +60,8 @@ pub fn configure_as_printed(cluster: &Cluster, options: &str) {
             Some(node) => setup.node("n1", node),
             None => setup.with(line),
         };
-        slurm_conf.lines().fold(setup.gres_conf(&gres_conf), add)
+        let lines = slurm_conf.lines().filter(|line| !line.starts_with('#'));
+        lines.fold(setup.gres_conf(&gres_conf), add)
     });
 }
 
@@ -161,7 +162,7 @@ fn what_sgpumem_config_prints_brings_the_node_up_with_either_gpu_plugin() {
     ] {
         for plugin in [Setup::our_gpu_plugin, std::convert::identity] {
             let cluster = plugin(
-                Setup::one_node("", "")
+                Setup::empty()
                     .stock("gpu")
                     .driver(gpus.clone())
                     .topology(2, 4, 2),
@@ -183,9 +184,9 @@ fn what_sgpumem_config_prints_brings_the_node_up_with_either_gpu_plugin() {
 }
 
 #[test]
-fn with_no_gpu_sgpumem_config_offers_stand_ins() {
-    let cluster = Setup::one_node("", "").stock("gpu").prepare();
-    configure_as_printed(&cluster, "");
+fn sgpumem_config_offers_stand_ins_when_asked() {
+    let cluster = Setup::empty().stock("gpu").prepare();
+    configure_as_printed(&cluster, "--stand-ins");
     cluster
         .admin(&format!("sed -n 's/^#   //p' {ROOT}/gres.conf | sh -e"))
         .ok();

@@ -59,9 +59,7 @@ fn shares_of_slices_are_held_on_the_oldest_the_oddest_and_the_newest_driver() {
             "context_mib",
             json!(100),
         );
-        let cluster = Setup::one_node("", "")
-            .driver(of_version(sliced, version))
-            .prepare();
+        let cluster = Setup::empty().driver(of_version(sliced, version)).prepare();
         configure_as_printed(&cluster, "");
         cluster.edit(|setup| {
             let gres = "Gres=gpu:3g.20gb:2,gpu_mem:3g.20gb:39936";

@@ -3,6 +3,7 @@
 use crate::gres::entry_text;
 use crate::node::cores::Topology;
 use crate::node::inventory::{Device, Inventory};
+use crate::placement::node_gres::offered;
 use crate::size::SMALLEST_SHARE_MIB;
 use crate::{GPU, GPU_MEM, Result, refuse};
 
@@ -24,6 +25,25 @@ pub struct Description {
     pub gres_conf: Vec<String>,
 }
 
+/// The types of the GPUs in a `Gres=` value.
+pub fn types_in(gres: &str) -> Vec<&str> {
+    let gpus = offered(gres, GPU);
+    gpus.filter_map(|entry| entry.gres_type()).collect()
+}
+
+/// What is left of a card's memory to offer.
+pub fn less_reserve(mib: u64, reserve: u64) -> Result<u64> {
+    let left = mib.saturating_sub(reserve);
+    if left < SMALLEST_SHARE_MIB {
+        refuse!(
+            Request,
+            "holding back {reserve} MiB leaves {left} MiB of a card of {mib}",
+            "hold back less"
+        );
+    }
+    Ok(left)
+}
+
 /// The driver's devices, each less `reserve` MiB. A device keeps the most exact of `site_types`
 /// that fits it, as jobs ask for those by name.
 pub fn from_inventory(
@@ -36,15 +56,7 @@ pub fn from_inventory(
     let mut gpus = Vec::new();
     for device in &devices {
         device.require_own_memory()?;
-        let mib = device.usable_mib().saturating_sub(reserve);
-        if mib < SMALLEST_SHARE_MIB {
-            let name = device.short_type();
-            refuse!(
-                Request,
-                "holding back {reserve} MiB leaves {mib} MiB of a {name}",
-                "hold back less"
-            );
-        }
+        let mib = less_reserve(device.usable_mib(), reserve)?;
         let knows_socket = topology.sockets > 1 && !device.sockets.is_empty();
         gpus.push(Described {
             gpu_type: Some(type_of(device, site_types).to_owned()),

@@ -1,7 +1,9 @@
-//! Carries out one round of the faults' [`Change`]s on a copy of the files.
+//! Changes a copy of the files, a round at a time: by the faults' [`Change`]s, or as its caller says.
 
 use std::collections::HashMap;
 
+use super::describe::Description;
+use super::edit::FIRST_ADDED_LINE;
 use super::examine::{Examination, Host};
 use super::file::{ConfigFile, Line};
 use super::gres_line::is_for;
@@ -10,13 +12,6 @@ use super::redescribe::describe_node;
 use crate::gres::{entries, entry_text};
 use crate::syntax::{self, items};
 use crate::{Change, GPU, GPU_MEM, Place};
-
-/// Lines that are added to the copy are numbered from here, so that later fixes can find them.
-const FIRST_ADDED_LINE: u32 = u32::MAX / 2;
-
-pub fn is_added(place: &Place) -> bool {
-    place.line >= Some(FIRST_ADDED_LINE)
-}
 
 #[derive(Default)]
 pub struct Editor {
@@ -67,20 +62,39 @@ impl Editor {
                 (_, None) => return None,
             }
         }
+        let copy = self.finish(files);
+        let differs = copy.slurm.lines != files.slurm.lines || copy.gres.lines != files.gres.lines;
+        (differs && copy.slurm.errors.is_empty() && copy.gres.errors.is_empty()).then_some(copy)
+    }
+
+    /// The files with this round's changes.
+    pub fn finish(&mut self, files: &SlurmFiles) -> SlurmFiles {
         let (for_slurm, for_gres) = (
             std::mem::take(&mut self.added_to_slurm_conf),
             std::mem::take(&mut self.added_to_gres_conf),
         );
         let copy = SlurmFiles {
-            slurm: self.edited(&files.slurm, for_slurm)?,
-            gres: self.edited(&files.gres, for_gres)?,
+            slurm: self.edited(&files.slurm, for_slurm),
+            gres: self.edited(&files.gres, for_gres),
         };
         self.changed.clear();
-        (copy.slurm.lines != files.slurm.lines || copy.gres.lines != files.gres.lines)
-            .then_some(copy)
+        copy
     }
 
-    fn line(&mut self, line: &Line) -> &mut Line {
+    pub fn add_to_slurm_conf(&mut self, line: String) {
+        self.added_to_slurm_conf.push(line);
+    }
+
+    /// Gives a cluster-wide key a value, on the line that has the key or on a new one.
+    pub fn set_setting(&mut self, slurm_conf: &ConfigFile, key: &str, value: &str) {
+        match slurm_conf.setting(key) {
+            Some(line) => self.line(line).set(key, Some(value)),
+            None => self.add_to_slurm_conf(format!("{key}={value}")),
+        }
+    }
+
+    /// The copy of a line, to be changed.
+    pub fn line(&mut self, line: &Line) -> &mut Line {
         self.changed
             .entry(line.place.clone())
             .or_insert_with(|| line.clone())
@@ -96,7 +110,7 @@ impl Editor {
         Some(())
     }
 
-    fn edited(&mut self, file: &ConfigFile, added: Vec<String>) -> Option<ConfigFile> {
+    fn edited(&mut self, file: &ConfigFile, added: Vec<String>) -> ConfigFile {
         let mut copy = ConfigFile::empty(&file.path);
         let lines = file
             .lines
@@ -110,22 +124,32 @@ impl Editor {
                 line: Some(FIRST_ADDED_LINE + self.lines_added),
             };
             self.lines_added += 1;
-            copy.lines
-                .push(Line::new(place, 0, &syntax::pairs(&text).ok()?));
+            match syntax::pairs(&text) {
+                Ok(pairs) => copy.lines.push(Line::new(place, 0, &pairs)),
+                Err(error) => copy.errors.push(error),
+            }
         }
-        Some(copy)
+        copy
     }
 
     /// Replaces the entries of these GRES in the node's `Gres=`.
-    fn set_gres(&mut self, index: &NodeIndex, node: &IndexedNode, replaced: &[&str], new: &str) {
+    pub fn set_gres(
+        &mut self,
+        index: &NodeIndex,
+        node: &IndexedNode,
+        replaced: &[&str],
+        new: &str,
+    ) {
         let node_line = index.line_of(node);
-        let kept = entries(node_line.gres()).filter(|entry| !replaced.contains(&entry.name));
-        let gres: Vec<_> = kept.map(|entry| entry.text).chain([new]).collect();
-        self.line(node_line.line).set("Gres", Some(&gres.join(",")));
+        let line = self.line(node_line.line);
+        let present = line.get("Gres").unwrap_or(node_line.gres());
+        let kept = entries(present).filter(|entry| !replaced.contains(&entry.name));
+        let gres: Vec<_> = kept.map(|entry| entry.text).chain(items(new)).collect();
+        line.set("Gres", Some(&gres.join(",")));
     }
 
     /// gres.conf needs no `gpu_mem` line, and one that is removed cannot be wrong for another node.
-    fn set_counts(
+    pub fn set_counts(
         &mut self,
         index: &NodeIndex,
         node: &IndexedNode,
@@ -152,27 +176,26 @@ impl Editor {
         node: &IndexedNode,
         host: &impl Host,
     ) -> Option<()> {
-        let is_replaced = |line: &&Line| is_for(line, GPU) || is_for(line, GPU_MEM);
-        let replaced: Vec<_> = index
-            .gres_lines_of(node)
-            .into_iter()
-            .filter(is_replaced)
-            .collect();
-        let is_its_own = |line: &&Line| match line.get("NodeName") {
-            Some(list) => list == node.name,
-            None => index
-                .nodes
-                .iter()
-                .all(|other| other.name == node.name || index.line_of(other).gres().is_empty()),
-        };
-        if !host.runs(&node.name)
-            || index.line_of(node).node_list() != node.name
-            || !replaced.iter().all(is_its_own)
-        {
+        if !host.runs(&node.name) || index.line_of(node).node_list() != node.name {
             return None;
         }
         let description = describe_node(index, node, host)?;
-        for line in replaced {
+        self.replace_cards(index, node, description).ok()
+    }
+
+    /// Puts a description in place of the `gpu` and `gpu_mem` of the node, and of the others on its
+    /// line of slurm.conf. `Err` is a line of gres.conf that further nodes need.
+    pub fn replace_cards<'a>(
+        &mut self,
+        index: &NodeIndex<'a>,
+        node: &IndexedNode,
+        description: Description,
+    ) -> Result<(), &'a Line> {
+        let is_replaced = |line: &&Line| is_for(line, GPU) || is_for(line, GPU_MEM);
+        for line in index.gres_lines_of(node).into_iter().filter(is_replaced) {
+            if !index.is_only_for_line_of(node, line) {
+                return Err(line);
+            }
             // The line may also be where the node's detection is set.
             let detector = line.get("AutoDetect").map(String::from);
             let line = self.line(line);
@@ -183,6 +206,6 @@ impl Editor {
         }
         self.set_gres(index, node, &[GPU, GPU_MEM], &description.gres);
         self.added_to_gres_conf.extend(description.gres_conf);
-        Some(())
+        Ok(())
     }
 }

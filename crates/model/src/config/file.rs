@@ -51,6 +51,14 @@ impl Line {
         self.get(key).or_else(|| self.get(synonym(key)?))
     }
 
+    /// Such as `gres.conf:3`, or `gres.conf:3-4` for a line that is continued.
+    pub fn span(&self) -> String {
+        match (self.place.line, self.continuations) {
+            (Some(first), more @ 1..) => format!("{}-{}", self.place, first + more),
+            _ => self.place.to_string(),
+        }
+    }
+
     pub fn starts_with(&self, key: &str) -> bool {
         self.pairs[0].0.eq_ignore_ascii_case(key)
     }
@@ -85,7 +93,7 @@ impl fmt::Display for Line {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, (key, value)) in self.pairs.iter().enumerate() {
             let space = if position == 0 { "" } else { " " };
-            let quote = if value.is_empty() || value.contains([' ', '\t']) {
+            let quote = if value.is_empty() || value.contains([' ', '\t', '=']) {
                 "\""
             } else {
                 ""

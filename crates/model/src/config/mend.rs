@@ -1,26 +1,17 @@
 //! Carries out the faults' fixes on a copy of the files, and examines that again, until nothing is
 //! left to mend. One fault can hide another, and the edits that result have been shown to work.
 
-use std::collections::{HashMap, HashSet};
-use std::path::Path;
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use super::editor::{Editor, is_added};
+use super::edit::{self, Edit, is_added};
+use super::editor::Editor;
 use super::examine::{Examination, Host, examine};
-use super::file::{ConfigFile, Line};
 use super::nodes::{NodeIndex, SlurmFiles};
 use crate::Error;
 
 /// Each round examines every line, so large files get fewer.
 const MOST_LINES_EXAMINED: usize = 200_000;
 const MOST_ROUNDS: usize = 300;
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Edit {
-    Replace { old: Line, new: Line },
-    Remove(Line),
-    Add { file: Arc<Path>, new: Line },
-}
 
 #[derive(Debug, Default)]
 pub struct Mending {
@@ -53,11 +44,7 @@ pub fn mend(
         };
         let examination = examine(&copy, &index, wanted, host);
         if !examination.has_faults() {
-            mending.edits = [
-                differences(&files.slurm, &copy.slurm),
-                differences(&files.gres, &copy.gres),
-            ]
-            .concat();
+            mending.edits = edit::between(files, &copy);
             break;
         }
         for (error, _) in examination
@@ -73,27 +60,4 @@ pub fn mend(
         next = editor.apply(&copy, &index, &examination, host);
     }
     mending
-}
-
-fn differences(old: &ConfigFile, new: &ConfigFile) -> Vec<Edit> {
-    let by_place: HashMap<_, _> = new.lines.iter().map(|line| (&line.place, line)).collect();
-    let mut edits = Vec::new();
-    let mut seen = HashSet::new();
-    // A file may be included twice.
-    for line in old.lines.iter().filter(|line| seen.insert(&line.place)) {
-        match by_place.get(&line.place) {
-            None => edits.push(Edit::Remove(line.clone())),
-            Some(&new) if new != line => edits.push(Edit::Replace {
-                old: line.clone(),
-                new: new.clone(),
-            }),
-            Some(_) => {}
-        }
-    }
-    let added = new.lines.iter().filter(|line| is_added(&line.place));
-    edits.extend(added.map(|line| Edit::Add {
-        file: new.path.clone(),
-        new: line.clone(),
-    }));
-    edits
 }

@@ -1,6 +1,6 @@
 //! Which lines of slurm.conf and gres.conf describe which node, found in one pass over each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::file::{ConfigFile, Line};
 use crate::node::cores::Topology;
@@ -13,8 +13,10 @@ const LONGEST_GRES: usize = 8192;
 pub const MOST_NODE_FILES: usize = 4_000_000;
 
 /// The keys of a node's line that bear on us.
-const KEYS: [&str; 10] = [
+const KEYS: [&str; 12] = [
     "Gres",
+    "Feature",
+    "Features",
     "State",
     "NodeHostname",
     "Boards",
@@ -69,6 +71,11 @@ impl<'a> NodeLine<'a> {
 
     pub fn gres(&self) -> &'a str {
         self.get("Gres").unwrap_or_default()
+    }
+
+    pub fn features(&self) -> &'a str {
+        let list = self.get("Features").or(self.get("Feature"));
+        list.unwrap_or_default()
     }
 
     pub fn is_cloud(&self) -> bool {
@@ -213,6 +220,22 @@ impl<'a> NodeIndex<'a> {
 
     pub fn line_of(&self, node: &IndexedNode) -> &NodeLine<'a> {
         &self.lines[node.line]
+    }
+
+    pub fn node(&self, name: &str) -> Option<&IndexedNode> {
+        self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Whether a line of gres.conf serves no node but those on this node's line of slurm.conf.
+    pub fn is_only_for_line_of(&self, node: &IndexedNode, gres_line: &Line) -> bool {
+        let mut others = self.nodes.iter().filter(|other| other.line != node.line);
+        match gres_line.get("NodeName") {
+            Some(list) => {
+                let names: HashSet<_> = hostlist::expand(list).into_iter().flatten().collect();
+                others.all(|other| !names.contains(&other.name))
+            }
+            None => others.all(|other| self.line_of(other).gres().is_empty()),
+        }
     }
 
     /// In the order of the file.

@@ -21,9 +21,7 @@ pub fn describe_node(
     let (node_line, lines) = (index.line_of(node), index.gres_lines_of(node));
     let (gres, topology) = (node_line.gres(), node_line.topology());
     let hardware = host.survey(&listed_files(&lines), true, topology).ok()?;
-    let site_types: Vec<_> = offered(gres, GPU)
-        .filter_map(|entry| entry.gres_type())
-        .collect();
+    let site_types = describe::types_in(gres);
     let mut gpus = match hardware
         .inventory
         .as_ref()

@@ -18,11 +18,16 @@ pub struct SlurmConf {
     pub scatters_shares: bool,
 }
 
+/// Where a list has a plugin, which may be written with its kind, as in `job_submit/lua`.
+pub(super) fn plugin_position(list: &str, kind: &str, plugin: &str) -> Option<usize> {
+    items(list).position(|name| name == plugin || name.split_once('/') == Some((kind, plugin)))
+}
+
 /// A list of plugins with ours added, unless it has it already.
 fn with_our_plugin(list: &str, kind: &str) -> Option<String> {
-    let is_ours = |name: &str| name == GPU_MEM || name.split_once('/') == Some((kind, GPU_MEM));
     let names: Vec<_> = items(list).chain([GPU_MEM]).collect();
-    (!items(list).any(is_ours)).then(|| names.join(","))
+    let is_missing = plugin_position(list, kind, GPU_MEM).is_none();
+    is_missing.then(|| names.join(","))
 }
 
 fn must_write(cause: &str, key: &'static str, value: String) -> Error {
@@ -131,12 +136,20 @@ impl SlurmConf {
             GPU_MEM => Some(2),
             _ => OTHER_SHARED_GRES.contains(&name).then_some(1),
         };
-        let ranks: Vec<_> = items(&self.gres_types).filter_map(rank).collect();
-        if ranks.is_sorted() && ranks.first() == Some(&0) && ranks.last() == Some(&2) {
+        let is_in_order = |types: &[&str]| {
+            let ranks: Vec<_> = types.iter().copied().filter_map(rank).collect();
+            ranks.is_sorted() && ranks.first() == Some(&0) && ranks.last() == Some(&2)
+        };
+        let mut types: Vec<_> = items(&self.gres_types).collect();
+        if is_in_order(&types) {
             return None;
         }
-        let others = items(&self.gres_types).filter(|name| ![GPU, GPU_MEM].contains(name));
-        let types: Vec<_> = [GPU].into_iter().chain(others).chain([GPU_MEM]).collect();
+        types.retain(|name| *name != GPU_MEM);
+        types.push(GPU_MEM);
+        if !is_in_order(&types) {
+            types.retain(|name| *name != GPU);
+            types.insert(0, GPU);
+        }
         let cause = "GresTypes must list gpu, then any shard or mps, then gpu_mem, or a share loses its GPU";
         Some(must_write(cause, "GresTypes", types.join(",")))
     }

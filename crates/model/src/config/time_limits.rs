@@ -1,13 +1,12 @@
 //! Backfill holds a card for a waiting whole-GPU job only if it can see when the card's shares end.
 //! Otherwise it keeps starting new shares there, and the card is never empty.
 
-use std::collections::HashSet;
-
 use super::file::{ConfigFile, Line};
 use super::nodes::NodeIndex;
+use super::partitions::Partition;
 use crate::placement::node_gres::offers_gpu_mem;
 use crate::syntax::items;
-use crate::{Error, error, hostlist, quoted};
+use crate::{Error, error, quoted};
 
 /// Slurm's default `bf_window`.
 const DEFAULT_WINDOW_MINUTES: u64 = 24 * 60;
@@ -28,51 +27,18 @@ pub fn let_shares_starve_whole_gpu_jobs(
     let window = items(&parameters).find_map(|item| item.strip_prefix("bf_window=")?.parse().ok());
     let window = window.unwrap_or(DEFAULT_WINDOW_MINUTES);
 
-    let sharing = index
-        .nodes
-        .iter()
-        .filter(|node| offers_gpu_mem(index.line_of(node).gres()));
-    let mut sharing: HashSet<_> = sharing.map(|node| node.name.as_str()).collect();
-    // A set's members are not worked out, so any may have shares.
-    sharing.extend(
-        slurm_conf
-            .lines
-            .iter()
-            .filter_map(|line| line.get("NodeSet")),
-    );
-    let has_shares = |nodes: &str| {
-        let names = hostlist::expand(nodes).unwrap_or_default();
-        nodes.eq_ignore_ascii_case("ALL")
-            || names.iter().any(|name| sharing.contains(name.as_str()))
-    };
-
-    const KEYS: [&str; 3] = ["Nodes", "DefaultTime", "MaxTime"];
-    let mut defaults = [None; 3];
-    for line in slurm_conf
-        .lines
-        .iter()
-        .filter(|line| line.starts_with("PartitionName"))
-    {
-        let values @ [nodes, default_time, max_time] =
-            [0, 1, 2].map(|at| line.get(KEYS[at]).or(defaults[at]));
-        if is_default(line) {
-            defaults = values;
-            continue;
-        }
-        let limit = default_time
+    for partition in Partition::all(slurm_conf, index) {
+        let limit = partition
+            .get("DefaultTime")
             .filter(|time| !time.eq_ignore_ascii_case("NONE"))
-            .or(max_time)
+            .or(partition.get("MaxTime"))
             .and_then(minutes);
-        if limit.is_none_or(|limit| limit > window) && nodes.is_some_and(has_shares) {
-            return Some(warning(line, limit, window));
+        let has_shares = partition.gres_values.iter().copied().any(offers_gpu_mem);
+        if limit.is_none_or(|limit| limit > window) && has_shares {
+            return Some(warning(partition.line, limit, window));
         }
     }
     None
-}
-
-fn is_default(line: &Line) -> bool {
-    line.get("PartitionName")
-        .is_some_and(|name| name.eq_ignore_ascii_case("DEFAULT"))
 }
 
 fn warning(line: &Line, limit: Option<u64>, window: u64) -> Error {

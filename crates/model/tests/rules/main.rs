@@ -1,5 +1,7 @@
 //! The rules, without Slurm.
 
+mod accounting;
+mod adoption;
 mod advice;
 mod config_files;
 mod decisions;

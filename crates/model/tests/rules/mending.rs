@@ -1,9 +1,18 @@
 //! The edits that `sgpumem check` prints.
 
-use gpu_mem_model::config::mend::{Edit, mend};
+use gpu_mem_model::config::edit::Edit;
+use gpu_mem_model::config::mend::mend;
 use gpu_mem_model::config::nodes::{NodeIndex, SlurmFiles};
 
 use crate::node::{FakeHost, SETTINGS, card, files, one_node};
+
+pub fn edit_text(edit: &Edit) -> String {
+    match edit {
+        Edit::Replace { old, new } => format!("{} {new}", old.place),
+        Edit::Remove(old) => format!("{} -", old.place),
+        Edit::Add { file, new } => format!("{} {new}", file.display()),
+    }
+}
 
 /// The edits, and the number of faults that were hidden behind others.
 fn edits(host: &FakeHost, files: &SlurmFiles) -> (Vec<String>, usize) {
@@ -14,13 +23,8 @@ fn edits(host: &FakeHost, files: &SlurmFiles) -> (Vec<String>, usize) {
         &[],
         host,
     );
-    let text = |edit: &Edit| match edit {
-        Edit::Replace { old, new } => format!("{} {new}", old.place),
-        Edit::Remove(old) => format!("{} -", old.place),
-        Edit::Add { file, new } => format!("{} {new}", file.display()),
-    };
     (
-        mending.edits.iter().map(text).collect(),
+        mending.edits.iter().map(edit_text).collect(),
         mending.hidden_faults.len(),
     )
 }

@@ -3,9 +3,30 @@
 use std::collections::HashSet;
 
 use gpu_mem_model::config::file::{ConfigFile, Line};
-use gpu_mem_model::config::nodes::NodeIndex;
+use gpu_mem_model::config::nodes::{IndexedNode, NodeIndex};
+use gpu_mem_model::placement::node_gres::{gpu_count, offers_gpu_mem};
 use gpu_mem_model::placement::rules::Rules;
 use gpu_mem_model::{Change, Error, error, quoted};
+
+/// The next steps, where the examined nodes have GPUs and none offers `gpu_mem`.
+pub fn how_to_adopt(index: &NodeIndex, nodes: &[IndexedNode]) -> Option<String> {
+    let gres = |node: &IndexedNode| index.line_of(node).gres();
+    if nodes.iter().map(gres).any(offers_gpu_mem) {
+        return None;
+    }
+    let name = &nodes
+        .iter()
+        .find(|node| gpu_count(gres(node), None) > 0)?
+        .name;
+    Some(format!(
+        "{name} has GPUs and offers no gpu_mem yet. To add it, with jobs running:
+  1. Run `sgpumem config` on each kind of GPU node, and make the changes that it prints.
+  2. If you limit or bill GPUs, run `sgpumem limits`, and make its changes to slurm.conf.
+  3. Copy the files to every host, and run `sgpumem check` on each GPU node.
+  4. Stop slurmctld and then slurmd. Start slurmctld and then slurmd.
+  5. Run the commands that `sgpumem limits` prints."
+    ))
+}
 
 pub fn no_default_memory(slurm_conf: &ConfigFile) -> Option<Error> {
     let parameters = slurm_conf.value("SelectTypeParameters");

@@ -1,19 +1,17 @@
 //! The running controller against the files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::{TcpStream, ToSocketAddrs};
-use std::time::Duration;
 
 use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::config::nodes::{IndexedNode, NodeIndex, NodeLine};
 use gpu_mem_model::gres::entries;
 use gpu_mem_model::placement::node_gres::gpu_count;
 use gpu_mem_model::report::snapshot;
-use gpu_mem_model::syntax::items;
 use gpu_mem_model::{Error, GPU, GPU_MEM, error, quoted};
 use gpu_mem_node::programs::run;
 
 use super::findings::{Findings, RESTART_ALL};
+use crate::host::controller_listens;
 use crate::slurm::controller;
 
 const RESTART_CONTROLLER: &str = "nothing in the files needs changing; restart slurmctld, as \
@@ -40,7 +38,16 @@ pub fn check(
         let has_gpus = nodes
             .iter()
             .any(|node| gpu_count(index.line_of(node).gres(), None) > 0);
-        for fault in stale_settings(slurm_conf, has_gpus) {
+        let has_other_gres = |node: &IndexedNode| {
+            let running = live.get(&node.name);
+            running.is_some_and(|live| totals(&live.gres) != totals(index.line_of(node).gres()))
+        };
+        let nodes_change_too = nodes.iter().any(has_other_gres);
+        for mut fault in stale_settings(slurm_conf, has_gpus) {
+            // A controller that restarts alone drains the nodes that lack its new GRES.
+            if nodes_change_too {
+                fault.fix = format!("nothing in the files needs changing; {RESTART_ALL}");
+            }
             findings.fault(fault);
         }
     }
@@ -54,38 +61,6 @@ pub fn check(
             check_node(live, index.line_of(node), all_else_is_sound, findings);
         }
     }
-}
-
-/// Slurm's own commands try for many seconds before they say that a controller is down.
-fn controller_listens(slurm_conf: &ConfigFile) -> bool {
-    const HOST_KEYS: [&str; 4] = [
-        "SlurmctldHost",
-        "SlurmctldAddr",
-        "ControlAddr",
-        "ControlMachine",
-    ];
-    let first_port = |ports: &str| ports.split('-').next()?.parse().ok();
-    let port = slurm_conf
-        .value("SlurmctldPort")
-        .and_then(first_port)
-        .unwrap_or(6817);
-    let lists = slurm_conf
-        .lines
-        .iter()
-        .flat_map(|line| HOST_KEYS.map(|key| line.get(key)));
-    // A host may be given as `name(address)`.
-    let mut hosts = lists
-        .flatten()
-        .flat_map(items)
-        .map(|host| match host.split_once('(') {
-            Some((_, address)) => address.trim_end_matches(')'),
-            None => host,
-        });
-    hosts.any(|host| {
-        let mut addresses = (host, port).to_socket_addrs().into_iter().flatten();
-        addresses
-            .any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok())
-    })
 }
 
 fn stale_settings(slurm_conf: &ConfigFile, has_gpus: bool) -> Vec<Error> {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 
+use gpu_mem_model::config::edit::Edit;
 use gpu_mem_model::config::examine::Finding;
-use gpu_mem_model::config::file::Line;
-use gpu_mem_model::config::mend::{Edit, Mending};
+use gpu_mem_model::config::mend::Mending;
 use gpu_mem_model::{Change, Error, Kind};
 
 use crate::outcome::Outcome;
@@ -54,14 +54,6 @@ fn write_error(out: &mut impl Write, label: &str, error: &Error) -> io::Result<(
     next_step(error).map_or(Ok(()), |step| writeln!(out, "  then: {step}"))
 }
 
-/// Such as `gres.conf:3`, or `gres.conf:3-4` for a line that is continued.
-fn span(line: &Line) -> String {
-    match (line.place.line, line.continuations) {
-        (Some(first), more @ 1..) => format!("{}-{}", line.place, first + more),
-        _ => line.place.to_string(),
-    }
-}
-
 impl Findings {
     /// Something that keeps a node from running, or from keeping its promises.
     pub fn fault(&mut self, error: Error) {
@@ -79,7 +71,7 @@ impl Findings {
         });
     }
 
-    fn add(&mut self, finding: Finding) {
+    pub fn add(&mut self, finding: Finding) {
         if self.seen.insert(finding.clone()) {
             self.faults += usize::from(finding.is_fault);
             self.found.push(finding);
@@ -114,8 +106,8 @@ impl Findings {
         }
         for edit in &self.mending.edits {
             let text = match edit {
-                Edit::Replace { old, new } => format!("{}: replace with: {new}", span(old)),
-                Edit::Remove(old) => format!("{}: remove", span(old)),
+                Edit::Replace { old, new } => format!("{}: replace with: {new}", old.span()),
+                Edit::Remove(old) => format!("{}: remove", old.span()),
                 Edit::Add { file, new } => format!("{}: add: {new}", file.display()),
             };
             writeln!(out, "  {}", plain(&text))?;

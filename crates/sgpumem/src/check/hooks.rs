@@ -9,8 +9,7 @@ use gpu_mem_model::placement::hooks::{Caller, Dependant, Hook};
 use object::{Object, ObjectSymbol};
 
 use super::findings::Findings;
-use super::plugins;
-use crate::installation::slurm_version;
+use crate::installation::{find_plugin, slurm_version};
 
 /// It looks at those of Slurm's files that this host has.
 pub fn check(slurm_conf: &ConfigFile, findings: &mut Findings) {
@@ -20,7 +19,7 @@ pub fn check(slurm_conf: &ConfigFile, findings: &mut Findings) {
     for caller in [Caller::Controller, Caller::SelectPlugin] {
         let path = match caller {
             Caller::Controller => find_daemon(caller.file_name()),
-            Caller::SelectPlugin => plugins::find(slurm_conf, caller.file_name()),
+            Caller::SelectPlugin => find_plugin(slurm_conf, caller.file_name()),
         };
         let Some((imports, path)) = path.as_deref().and_then(imports_of).zip(path) else {
             continue;

@@ -9,6 +9,7 @@ mod hooks;
 mod job;
 mod logins;
 mod plugins;
+mod policy;
 mod running_node;
 
 use std::collections::HashSet;
@@ -23,12 +24,12 @@ use gpu_mem_model::config::time_limits;
 use gpu_mem_model::node::config::Site;
 use gpu_mem_model::placement::node_gres::offers_gpu_mem;
 use gpu_mem_model::{Change, Kind, error};
-use gpu_mem_node::config_files::{own_nodes, read_beside, read_slurm_conf};
+use gpu_mem_node::config_files::{own_nodes, read_beside, read_slurm_files};
 use gpu_mem_node::programs::run;
 use gpu_mem_node::settings;
 
 use crate::host::ThisHost;
-use crate::installation::assumed_slurm_version;
+use crate::installation::{assumed_slurm_version, gpu_plugin};
 use crate::outcome::Outcome;
 use findings::Findings;
 
@@ -49,12 +50,8 @@ pub fn main(options: Options) -> Outcome {
     if let Some(id) = options.job {
         return job::explain(id);
     }
-    let slurm = read_slurm_conf();
-    let own = own_nodes(&slurm);
-    let files = SlurmFiles {
-        gres: read_beside(&slurm, "gres.conf"),
-        slurm,
-    };
+    let files = read_slurm_files();
+    let own = own_nodes(&files.slurm);
     let mut findings = Findings::default();
     if options.before_slurmd {
         check_before_slurmd(&files, &own, &mut findings);
@@ -65,7 +62,7 @@ pub fn main(options: Options) -> Outcome {
     };
     let wanted = options.node.map_or(own.clone(), |name| vec![name]);
     if let [name] = &wanted[..] {
-        if !index.nodes.iter().any(|node| node.name == *name) {
+        if index.node(name).is_none() {
             let path = files.slurm.path.display();
             Err(error!(
                 Request,
@@ -150,7 +147,7 @@ fn check_setup(
         constrains_devices: advice::unconstrained_devices(&files.slurm, &cgroup_conf).is_none(),
     };
     let conf = SlurmConf::from_file(&files.slurm, site.slurm);
-    let host = ThisHost::new(site, own, plugins::gpu_plugin(&files.slurm));
+    let host = ThisHost::new(site, own, gpu_plugin(&files.slurm));
     let examination = examine::examine(files, index, wanted, &host);
     report_examination(files, index, &examination, wanted, &host, findings);
 
@@ -162,7 +159,8 @@ fn check_setup(
         findings.warning(warning.at(&files.slurm.whole()));
     }
     let offers_shares = |node| offers_gpu_mem(index.line_of(node).gres());
-    if conf.has_gpu_mem() && examination.nodes.iter().any(offers_shares) {
+    let has_shares = conf.has_gpu_mem() && examination.nodes.iter().any(offers_shares);
+    if has_shares {
         if let Err(fault) = own_conf {
             findings.fault(fault);
         }
@@ -182,6 +180,14 @@ fn check_setup(
         running_node::check(name, resolved, findings);
     }
     daemons::check(&files.slurm, index, &examination.nodes, findings);
+    // These come last, as a fault of theirs must not hide that a daemon needs a restart.
+    if has_shares {
+        policy::check_accounting(files, index, &host.site().conf.rules, findings);
+        policy::check_lua(files, &conf, findings);
+    }
+    if let Some(note) = advice::how_to_adopt(index, &examination.nodes) {
+        println!("note: {note}");
+    }
     examination
 }
 

@@ -1,59 +1,17 @@
 //! The installed plugins. Slurm takes a GRES whose plugin it cannot load for a bare count.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
-use gpu_mem_model::config::examine::GpuPlugin;
 use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::config::slurm_conf::SlurmConf;
 use gpu_mem_model::{GPU_MEM, Place, error};
-use memchr::memmem;
 
 use super::findings::Findings;
-use crate::installation::{built_for, slurm_plugin_dir, slurm_version};
-
-/// The file that Slurm would load.
-pub fn find(slurm_conf: &ConfigFile, name: &str) -> Option<PathBuf> {
-    let folders: Vec<_> = match slurm_conf.value("PluginDir") {
-        Some(list) => list.split(':').map(Path::new).collect(),
-        None => slurm_plugin_dir().into_iter().collect(),
-    };
-    folders
-        .iter()
-        .map(|folder| folder.join(name))
-        .find(|path| path.exists())
-}
-
-/// Any `gres/gpu` but the one in Slurm's own folder is taken to be ours.
-pub fn gpu_plugin(slurm_conf: &ConfigFile) -> GpuPlugin {
-    let real = |path: &Path| path.canonicalize().ok();
-    let is_ours =
-        |found: PathBuf| found.parent().and_then(real) != slurm_plugin_dir().and_then(real);
-    if find(slurm_conf, "gres_gpu.so").is_some_and(is_ours) {
-        GpuPlugin::Ours
-    } else if find(slurm_conf, "gpu_nvml.so").is_some() {
-        GpuPlugin::Slurms
-    } else {
-        GpuPlugin::SlurmsWithoutNvml {
-            demands_it: !goes_on_without_nvml(),
-        }
-    }
-}
-
-/// Slurm tells this nowhere but in its log, and only a build that goes on has that line in its library.
-fn goes_on_without_nvml() -> bool {
-    let library =
-        slurm_plugin_dir().and_then(|folder| fs::read(folder.join("libslurmfull.so")).ok());
-    library.is_some_and(|bytes| {
-        memmem::find(&bytes, b"We were configured to autodetect nvml").is_some()
-    })
-}
+use crate::installation::{built_for, find_plugin, slurm_version};
 
 fn check_one(slurm_conf: &ConfigFile, name: &str, is_needed: bool, findings: &mut Findings) {
     let Some(installed) = slurm_version() else {
         return;
     };
-    let (place, cause) = match find(slurm_conf, name) {
+    let (place, cause) = match find_plugin(slurm_conf, name) {
         None if is_needed => (
             slurm_conf.place_of("PluginDir"),
             format!("{name} is not in PluginDir"),

@@ -188,7 +188,6 @@ fn reading_config(what: &str, setup: fn(usize) -> Setup, is_sound: bool) -> bool
     let without_plugins =
         format!("unshare -m sh -c 'mount -t tmpfs none {ROOT}/plugins; exec slurmd -G -N c1'");
     let both_files = slurms_seconds(&clusters, &without_plugins);
-    let slurm_conf_only = slurms_seconds(&clusters, "scontrol show hostnames c1");
     let mut holds = true;
     for line in ["sgpumem check", "env SLURMD_NODENAME=c1 sgpumem check"] {
         let check = if is_sound {
@@ -198,8 +197,8 @@ fn reading_config(what: &str, setup: fn(usize) -> Setup, is_sound: bool) -> bool
         };
         holds &= compare(&clusters, [check; 2], both_files);
     }
-    let config = Command::succeeds("sgpumem config", "Name=gpu_mem");
-    holds & compare(&clusters, [config; 2], slurm_conf_only)
+    let config = Command::succeeds("sgpumem config --node c1 --size 79G", "gpu_mem:647168");
+    holds & compare(&clusters, [config; 2], both_files)
 }
 
 /// `status` and `check --job`, where job 1 has a share on every node and job 2 waits.
@@ -239,7 +238,7 @@ fn past_a_limit(what: &str, make_first_include: &str, refusal: &str) -> bool {
             "slurm.conf",
             &["check", "config", "status"][..],
         ),
-        (in_gres_conf, "gres.conf", &["check"]),
+        (in_gres_conf, "gres.conf", &["check", "config"]),
     ] {
         cluster
             .admin(&format!("cd {ROOT}; {make_first_include}"))

@@ -1,5 +1,8 @@
 //! What needs separate hosts: accounting, and daemons and links that fail under churn.
 
+mod gpu_limits;
+mod rollout;
+
 use test_cluster::{Compose, Hosts, churn, eventually, preemption};
 
 const CARD_MIB: u64 = 24576;
