@@ -50,7 +50,7 @@ impl<'a, H: Hosts> OldJobs<'a, H> {
             ("-w n2 --gres=gpu:1", "0"),
             ("-w n2 --gres=gpu:t4:2", "2,3"),
         ]
-        .map(|(options, cards)| (hosts.submit(&format!("-t 5 {options}")), cards));
+        .map(|(options, cards)| (hosts.submit(&format!("-t 30 {options}")), cards));
         let waiting = hosts.submit("-t 5 -w n1 --gres=gpu:a100:2");
         for (job, cards) in &running {
             assert_eq!(job.card(), *cards);
@@ -66,6 +66,7 @@ impl<'a, H: Hosts> OldJobs<'a, H> {
     /// None is lost, and shares go only where none of them is.
     pub fn verify(self) {
         let hosts = self.hosts;
+        // Backfill keeps n1 for the waiting job, but for those that end before the running ones.
         let share = |node, mib| hosts.submit(&format!("-t 5 -w {node} --gres=gpu_mem:{mib}"));
         let free_cards = [("n1", T4_MIB / 2, "3"), ("n2", A100_MIB / 2, "1")];
         let shares = free_cards.map(|(node, mib, _)| [(); 2].map(|()| share(node, mib)));
