@@ -66,12 +66,13 @@ fn main() {
         .clang_arg(format!("-I{include}"))
         .allowlist_file(r"(.*/)?slurm-headers/.*")
         .allowlist_function(
-            "slurm_(init|strerror|error|info|debug|list_.*|hostlist_.*|spank_log|spank_task_exit)",
+            "slurm_(init|strerror|error|info|debug|list_.*|hostlist_.*|spank_log|spank_init|spank_task_exit|load_reservations)",
         )
-        .allowlist_function("spank_get_item|spank_getenv")
-        .allowlist_function("slurm_free_(node|job)_info_msg")
+        .allowlist_function("spank_(get_item|getenv|option_register)")
+        .allowlist_function("slurm_free_(node|job|partition|reservation)_info_msg")
         .allowlist_var("SLURM_(VERSION_NUMBER|BATCH_SCRIPT|EXTERN_CONT)|NO_VAL(16)?|JOB_STATE_BASE")
-        .allowlist_type("job_states|slurm_err_t")
+        .allowlist_var("MEM_PER_CPU|JOB_DEF_(CPU|MEM)_PER_GPU")
+        .allowlist_type("job_states|slurm_err_t|job_defaults_t")
         .allowlist_item("ESLURM_.*")
         .parse_callbacks(Box::new(VersionCfgs))
         .prepend_enum_name(false)

@@ -3,9 +3,11 @@
 
 #include "src/common/slurm_xlator.h"
 
+#include "src/common/assoc_mgr.h"
 #include "src/common/env.h"
 #include "src/common/slurm_opt.h"
 #include "src/slurmctld/slurmctld.h"
+#include "src/slurmctld/reservation.h"
 #include "src/slurmd/slurmd/slurmd.h"
 #include "src/slurmd/slurmstepd/slurmstepd_job.h"
 

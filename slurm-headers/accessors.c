@@ -13,22 +13,49 @@
 	}
 #include "fields.h"
 
-int load_job_by_number(job_info_msg_t **jobs, uint32_t job_id)
-{
+/* What Slurm's calls take for a job. For an array, a number stands for the one task that has it. */
 #if THIS_RELEASE >= RELEASE(26, 5)
+static slurm_step_id_t job_with(uint32_t number)
+{
 	slurm_step_id_t id = SLURM_STEP_ID_INITIALIZER;
 
-	id.job_id = job_id;
-	return slurm_load_job(jobs, id, SHOW_ALL);
+	id.job_id = number;
+	return id;
+}
 #else
-	return slurm_load_job(jobs, job_id, SHOW_ALL);
+#define job_with(number) (number)
 #endif
+
+int load_job_by_number(job_info_msg_t **jobs, uint32_t job_id)
+{
+	return slurm_load_job(jobs, job_with(job_id), SHOW_ALL);
 }
 
-/* SHOW_ALL is a macro that bindgen cannot read from 24.11. */
-int load_all_nodes(node_info_msg_t **nodes)
+/* With JOB_RUNNING, Slurm leaves alone a job that has been cancelled meanwhile. */
+int requeue_by_number(uint32_t job_id, bool has_ended)
 {
-	return slurm_load_node(0, nodes, SHOW_ALL);
+	return slurm_requeue(job_with(job_id), has_ended ? 0 : JOB_RUNNING);
+}
+
+/* SHOW_ALL is a macro that bindgen cannot read from 24.11, like most flags below. */
+int load_all_partitions(partition_info_msg_t **partitions)
+{
+	return slurm_load_partitions(0, partitions, SHOW_ALL);
+}
+
+bool is_default_partition(const partition_info_t *partition)
+{
+	return partition->flags & PART_FLAG_DEFAULT;
+}
+
+bool lets_jobs_leave(uint64_t reservation_flags)
+{
+	return reservation_flags & (RESERVE_FLAG_FLEX | RESERVE_FLAG_ANY_NODES);
+}
+
+void mark_cpus_as_given(job_desc_msg_t *job)
+{
+	job->bitflags |= JOB_CPUS_SET;
 }
 
 bool scatters_shares(const slurm_conf_t *settings)
@@ -100,7 +127,7 @@ bool enforces_binding(const job_record_t *job)
 	return job_record_t_bit_flags(job) & GRES_ENFORCE_BIND;
 }
 
-int update_admin_comment(uint32_t job_id, char *comment)
+static job_desc_msg_t update_of(uint32_t job_id)
 {
 	job_desc_msg_t update;
 
@@ -110,7 +137,25 @@ int update_admin_comment(uint32_t job_id, char *comment)
 #else
 	update.job_id = job_id;
 #endif
+	return update;
+}
+
+int update_admin_comment(uint32_t job_id, char *comment)
+{
+	job_desc_msg_t update = update_of(job_id);
+
 	update.admin_comment = comment;
+	return slurm_update_job(&update);
+}
+
+int update_list(uint32_t job_id, bool is_for_each_task, char *list)
+{
+	job_desc_msg_t update = update_of(job_id);
+
+	if (is_for_each_task)
+		update.tres_per_task = list;
+	else
+		update.tres_per_node = list;
 	return slurm_update_job(&update);
 }
 
@@ -145,7 +190,7 @@ int load_nodes_with_partitions(node_info_msg_t **nodes)
 	partition_info_msg_t *partitions;
 	int result = slurm_load_node(0, nodes, SHOW_ALL | SHOW_DETAIL);
 
-	if (result == SLURM_SUCCESS && slurm_load_partitions(0, &partitions, SHOW_ALL) == SLURM_SUCCESS) {
+	if (result == SLURM_SUCCESS && load_all_partitions(&partitions) == SLURM_SUCCESS) {
 		slurm_populate_node_partitions(*nodes, partitions);
 		slurm_free_partition_info_msg(partitions);
 	}

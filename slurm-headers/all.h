@@ -1,6 +1,8 @@
 /* Everything that the plugins know of Slurm: the input to bindgen. */
+#include <getopt.h>
 #include <stdbool.h>
 #include <slurm/slurm.h>
+#include <slurm/slurmdb.h>
 #include <slurm/spank.h>
 
 #include "release.h"
@@ -17,7 +19,6 @@
 	void structure##_set_##member(structure *record, type value);
 #include "fields.h"
 #undef FIELD
-int load_all_nodes(node_info_msg_t **nodes);
 int load_job_by_number(job_info_msg_t **jobs, uint32_t job_id);
 bool scatters_shares(const slurm_conf_t *settings);
 bool takes_whole_nodes(const job_desc_msg_t *job);
@@ -29,6 +30,12 @@ void *address_of_gres_id(gres_state_t *state);
 bool is_tested_by_backfill(const job_record_t *job);
 bool enforces_binding(const job_record_t *job);
 int update_admin_comment(uint32_t job_id, char *comment);
+int update_list(uint32_t job_id, bool is_for_each_task, char *list);
+int requeue_by_number(uint32_t job_id, bool has_ended);
+int load_all_partitions(partition_info_msg_t **partitions);
+bool is_default_partition(const partition_info_t *partition);
+bool lets_jobs_leave(uint64_t reservation_flags);
+void mark_cpus_as_given(job_desc_msg_t *job);
 int drain_node_by_name(char *name, char *reason);
 void name_by_sluid(const slurm_step_id_t *id, char *name, size_t size);
 stepd_step_rec_t *step_owning_env(char ***env);

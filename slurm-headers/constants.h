@@ -30,6 +30,9 @@
 
 #define GRES_STATE_TYPE_NODE 1
 
+#define ACCOUNTING_ENFORCE_LIMITS (1 << 1)
+#define READ_LOCK 1
+
 /* The sizes of the two structures that we copy whole. */
 #define GRES_STATE_BYTES 32
 #if THIS_RELEASE >= RELEASE(24, 5)

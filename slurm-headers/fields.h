@@ -61,6 +61,7 @@ FIELD(gres_node_state_t, topo_type_name, char **, 120, 120, 120, 128, 128, 128, 
 
 FIELD(node_record_t, cpus, uint16_t, 104, 104, 104, 104, 112, 144, 144, 120)
 FIELD(node_record_t, config_ptr, config_record_t *, 64, 64, 64, 64, 72, 104, 104, 80)
+FIELD(node_record_t, features, char *, 136, 136, 144, 136, 144, 176, 176, 152)
 FIELD(node_record_t, gres_list, struct xlist *, 176, 176, 184, 192, 200, 232, 232, 208)
 FIELD(node_record_t, index, uint32_t, 184, 184, 192, 200, 208, 240, 240, 216)
 FIELD(node_record_t, name, char *, 232, 232, 256, 264, 272, 304, 304, 280)
@@ -75,9 +76,15 @@ FIELD(part_record_t, flags, uint32_t, 0, 0, 0, 168, 168, 168, 168, 168)
 #else
 FIELD(part_record_t, flags, uint16_t, 144, 168 - EARLY_23_02, 168)
 #endif
+FIELD(part_record_t, job_defaults_list, struct xlist *, 152, 176 - EARLY_23_02, 176, 176, 176, 176, 176, 176)
 FIELD(part_record_t, max_share, uint16_t, 184, 208 - EARLY_23_02, 208, 208, 208, 208, 208, 204)
 FIELD(part_record_t, name, char *, 200, 224 - EARLY_23_02, 224, 224, 232, 232, 232, 224)
 FIELD(part_record_t, node_bitmap, bitstr_t *, 208, 232 - EARLY_23_02, 232, 232, 240, 240, 240, 232)
+FIELD(part_record_t, qos_ptr, slurmdb_qos_rec_t *, 264, 288 - EARLY_23_02, 288, 288, 296, 296, 296, 288)
+
+FIELD(slurmctld_resv_t, flags, uint64_t, 120, 128, 128, 128, 128, 128, 144, 144)
+FIELD(slurmctld_resv_t, node_bitmap, bitstr_t *, 176, 184, 192, 192, 192, 192, 208, 208)
+FIELD(slurmctld_resv_t, partition, char *, 200, 208, 216, 216, 216, 216, 232, 232)
 
 FIELD(config_record_t, gres, char *, 40, 40, 40, 40, 40, 40, 40, 40)
 

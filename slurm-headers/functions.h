@@ -34,6 +34,22 @@ char *slurm_option_get(slurm_opt_t *options, const char *name);
 int slurm_option_set(slurm_opt_t *options, const char *name, const char *value, bool early);
 bool slurm_option_isset(slurm_opt_t *options, const char *name);
 bool slurm_option_reset(slurm_opt_t *options, const char *name);
+struct option *slurm_option_table_create(slurm_opt_t *options, char **letters);
+void slurm_option_table_destroy(struct option *table);
+bool slurm_option_set_by_env(slurm_opt_t *options, int number);
+int slurm_process_option(slurm_opt_t *options, int number, const char *value, bool is_from_environment,
+			 bool early);
+
+void assoc_mgr_lock(assoc_mgr_lock_t *locks);
+void assoc_mgr_unlock(assoc_mgr_lock_t *locks);
+int assoc_mgr_fill_in_assoc(void *database, slurmdb_assoc_rec_t *wanted, int enforce,
+			    slurmdb_assoc_rec_t **found, bool is_locked);
+void assoc_mgr_get_default_qos_info(slurmdb_assoc_rec_t *association, slurmdb_qos_rec_t *qos);
+extern struct xlist *assoc_mgr_qos_list;
+extern char **assoc_mgr_tres_name_array;
+extern uint32_t g_tres_count;
+
+void slurm_free_job_desc_msg(job_desc_msg_t *job);
 
 uint32_t gres_build_id(char *name);
 int gres_node_config_pack(buf_t *buffer);
@@ -62,6 +78,8 @@ extern slurm_conf_t slurm_conf;
 
 /* In slurmctld only. */
 job_record_t *find_job_record(uint32_t job_id);
+job_desc_msg_t *copy_job_record_to_job_desc(job_record_t *job);
+slurmctld_resv_t *find_resv_name(char *name);
 part_record_t *find_part_record(char *name);
 extern part_record_t *default_part_loc;
 

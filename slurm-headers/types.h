@@ -50,6 +50,16 @@ typedef struct {
 	uint64_t *gres_cnt_node_alloc;
 } gres_prep_t;
 
+typedef struct {
+	unsigned assoc;
+	unsigned file;
+	unsigned qos;
+	unsigned res;
+	unsigned tres;
+	unsigned user;
+	unsigned wckey;
+} assoc_mgr_lock_t;
+
 /* Reached only through pointers; fields.h lists the members that we read. */
 typedef struct opaque_buf buf_t;
 typedef struct opaque_config_record config_record_t;
@@ -63,6 +73,7 @@ typedef struct opaque_part_record part_record_t;
 typedef struct opaque_plugin_context plugin_context_t;
 typedef struct opaque_resv_exc resv_exc_t;
 typedef struct opaque_slurm_opt slurm_opt_t;
+typedef struct opaque_slurmctld_resv slurmctld_resv_t;
 typedef struct opaque_slurmd_conf slurmd_conf_t;
 typedef struct opaque_step_record step_record_t;
 typedef struct opaque_will_run_data will_run_data_t;

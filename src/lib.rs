@@ -5,6 +5,7 @@
 pub mod cli_filter;
 pub mod gres;
 pub mod job_submit;
+pub mod retry;
 pub mod scheduler;
 pub mod slurm;
 pub mod spank;

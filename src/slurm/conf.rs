@@ -43,6 +43,10 @@ impl<'a> Conf<'a> {
         }
     }
 
+    pub fn has_gres_type(self, name: &str) -> bool {
+        self.settings().gres_types.split(',').any(|own| own == name)
+    }
+
     /// Where slurm.conf is.
     pub fn path(self) -> PathBuf {
         // SAFETY: the member is null or a string.

@@ -154,19 +154,20 @@ macro_rules! export_job_modify {
 macro_rules! export_cli_filter {
     ($plugin:ty) => {
         $crate::export! {
-            cli_filter_p_setup_defaults(options: *mut slurm_opt_t, early: bool) -> c_int = cli_filter::set_defaults;
+            cli_filter_p_setup_defaults(options: *mut slurm_opt_t, early: bool) -> c_int = cli_filter::set_defaults::<$plugin>;
             cli_filter_p_pre_submit(options: *mut slurm_opt_t, component: c_int) -> c_int = cli_filter::before_submit::<$plugin>;
             cli_filter_p_post_submit(component: c_int, job: u32, step: u32) = cli_filter::after_submit;
         }
     };
 }
 
-/// Exports a [`crate::slurm::hooks::spank::SpankPlugin`].
+/// Exports a [`crate::slurm::hooks::spank::SpankPlugin`] and a [`crate::slurm::hooks::spank::SpankOption`].
 #[macro_export]
 macro_rules! export_spank {
-    ($plugin:ty) => {
+    ($plugin:ty, $option:ty) => {
         $crate::export! {
-            slurm_spank_task_exit(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::task_exit::<$plugin>;
+            slurm_spank_init(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::init::<$option>;
+            slurm_spank_task_exit(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::task_exit::<$plugin, $option>;
         }
     };
 }

@@ -7,6 +7,7 @@ use gpu_mem_model::request::{Scope, Share};
 
 use super::conf::Conf;
 use super::gres_state::{self, GPU_MEM_ID};
+use super::job_desc::Asked;
 use super::memory::name;
 use super::{list, sys};
 
@@ -31,6 +32,22 @@ impl Job<'_> {
             .map(|(scope, list)| (scope, name(list).unwrap_or_default()))
         };
         Share::of_job(&lists)
+    }
+
+    pub fn is_pending(self) -> bool {
+        // SAFETY: promised to `new`.
+        unsafe { sys::job_record_t_job_state(self.0) & sys::JOB_STATE_BASE == sys::JOB_PENDING }
+    }
+
+    /// All that it has asked for. Slurm reads the job's script and environment from disk for this.
+    pub fn as_asked(self) -> Asked {
+        // SAFETY: promised to `new`; the copy is ours to read and then free.
+        unsafe {
+            let copy = sys::copy_job_record_to_job_desc(self.0);
+            let asked = Asked::read(&*copy);
+            sys::slurm_free_job_desc_msg(copy);
+            asked
+        }
     }
 
     /// Slurm's state of that request.

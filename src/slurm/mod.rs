@@ -2,6 +2,7 @@
 //! and it imports nothing from the rest. A hook's raw arguments become safe types in `hooks/`.
 #![allow(unsafe_code)]
 
+pub mod accounting;
 mod bitmap;
 mod buffer;
 mod card_table;
@@ -26,9 +27,10 @@ pub mod process;
 mod prolog;
 pub mod records;
 mod registration;
+pub mod reservations;
 pub mod rpc;
 pub mod scheduling;
-mod snapshot;
+pub mod snapshot;
 pub mod spank;
 pub mod step;
 #[doc(hidden)]

@@ -90,6 +90,12 @@ impl<'a> Node<'a> {
         configured_gres(unsafe { &*self.record })
     }
 
+    /// Those that it has or can be given, with commas between.
+    pub fn features(self) -> &'a str {
+        // SAFETY: the record is locked for 'a.
+        unsafe { name(sys::node_record_t_features(self.record)) }.unwrap_or_default()
+    }
+
     pub fn cpus(self) -> u32 {
         // SAFETY: the record is locked for 'a.
         unsafe { sys::node_record_t_cpus(self.record) }.into()

@@ -2,10 +2,12 @@
 
 use std::marker::PhantomData;
 
+use gpu_mem_model::request::PerGpu;
+
 use super::bitmap::Bitmap;
 use super::conf::Conf;
 use super::memory::{c_string, name};
-use super::sys;
+use super::{list, sys};
 
 /// Proof that the partitions cannot change for `'a`.
 #[derive(Clone, Copy)]
@@ -57,6 +59,33 @@ impl<'a> Partition<'a> {
     pub fn gives_whole_nodes(self) -> bool {
         // SAFETY: promised to `new`.
         unsafe { sys::part_record_t_max_share(self.0) == 0 }
+    }
+
+    /// Null if it has none.
+    pub(super) fn qos(self) -> *mut sys::slurmdb_qos_rec_t {
+        // SAFETY: promised to `new`.
+        unsafe { sys::part_record_t_qos_ptr(self.0) }
+    }
+
+    /// `DefCpuPerGPU` and `DefMemPerGPU`, here or else for the cluster.
+    pub fn gpu_defaults(self, conf: Conf) -> PerGpu {
+        // SAFETY: promised to `new`; each list is null or holds such defaults.
+        let find = |kind| unsafe {
+            let lists = [
+                sys::part_record_t_job_defaults_list(self.0),
+                conf.raw().job_defaults_list,
+            ];
+            let mut all = lists
+                .into_iter()
+                .flat_map(|own| list::items::<sys::job_defaults_t>(own));
+            let found = all.find(|&default| u32::from((*default).type_) == kind)?;
+            Some((*found).value).filter(|value| (1..sys::NOT_SET).contains(value))
+        };
+        PerGpu {
+            cpus: find(sys::JOB_DEF_CPU_PER_GPU),
+            mem_mib: find(sys::JOB_DEF_MEM_PER_GPU),
+            ..PerGpu::default()
+        }
     }
 
     /// `LLN`, here or for the cluster.

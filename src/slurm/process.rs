@@ -44,10 +44,16 @@ pub fn fail_tasks(line: String) {
     }
 }
 
-/// For srun, whose environment becomes its step's. It has one thread while it reads its options.
+/// For a command, whose environment becomes its job's or step's. It has one thread while it reads its options.
 pub fn set_variable(name: &str, value: &str) {
     // SAFETY: no other thread reads the environment.
     unsafe { std::env::set_var(name, value) }
+}
+
+/// For a command, as [`set_variable`].
+pub fn unset_variable(name: &str) {
+    // SAFETY: no other thread reads the environment.
+    unsafe { std::env::remove_var(name) }
 }
 
 /// Whether this process may run on a CPU, by the machine's number for it.

@@ -1,25 +1,19 @@
-//! Asks the controller for its nodes and jobs. It makes three calls, whatever the size of the cluster.
+//! Asks the controller for its nodes and jobs. It makes three calls, whatever the size of the cluster,
+//! and a fourth if a job waits for a reservation.
 
-use std::ffi::c_int;
+use std::cell::LazyCell;
+use std::ffi::c_char;
+use std::ptr;
 use std::sync::Once;
-use std::{io, ptr};
 
-use gpu_mem_model::report::snapshot::{Job, Node, Phase, Snapshot};
+use gpu_mem_model::placement::reach::NodeOptions;
+use gpu_mem_model::report::snapshot::{Job, Node, Phase, Snapshot, Waiting};
+use gpu_mem_model::request::Size;
 
 use super::conf::Conf;
-use super::memory::{owned, slice, take_text};
-use super::rpc;
-use super::sys::{self, SUCCESS};
-
-/// Turns the result of a call into Slurm's words for its error.
-fn check(result: c_int) -> Result<(), String> {
-    if result == SUCCESS {
-        return Ok(());
-    }
-    let code = io::Error::last_os_error().raw_os_error().unwrap_or(0);
-    // SAFETY: Slurm returns a constant string.
-    Err(unsafe { owned(sys::slurm_strerror(code)) })
-}
+use super::memory::{owned, slice, take_text, text};
+use super::rpc::{self, Reservations, check};
+use super::sys;
 
 /// # Safety
 /// Nothing else in this process loads Slurm's config.
@@ -36,7 +30,7 @@ pub(super) unsafe fn load(with_jobs: bool) -> Result<Snapshot, String> {
     })
 }
 
-fn nodes() -> Result<Vec<Node>, String> {
+pub fn nodes() -> Result<Vec<Node>, String> {
     let mut reply = ptr::null_mut();
     // SAFETY: on success the reply is ours to read and then free.
     unsafe {
@@ -48,6 +42,7 @@ fn nodes() -> Result<Vec<Node>, String> {
                 gres: owned(node.gres),
                 gres_used: owned(node.gres_used),
                 partitions: owned(node.partitions),
+                features: owned(node.features),
                 state: take_text(sys::slurm_node_state_string_complete(node.node_state))
                     .unwrap_or_default(),
                 reason: owned(node.reason),
@@ -58,7 +53,38 @@ fn nodes() -> Result<Vec<Node>, String> {
     }
 }
 
+/// # Safety
+/// `job` is from a reply of the controller.
+unsafe fn waiting(
+    job: &sys::slurm_job_info_t,
+    nodes_of: impl Fn(&str) -> Option<String>,
+) -> Waiting {
+    // SAFETY: each member is null or a string.
+    let given = |member: *mut c_char| unsafe { text(member) }.map(String::from);
+    let count = |count: u32| (1..sys::NO_VAL).contains(&count).then_some(count.into());
+    let options = NodeOptions {
+        partitions: given(job.partition),
+        constraint: given(job.features),
+        nodelist: given(job.req_nodes),
+        exclude: given(job.exc_nodes),
+        reservation: given(job.resv_name),
+    }
+    .without_empty();
+    Waiting {
+        size: Size {
+            nodes: count(job.num_nodes),
+            most_nodes: count(job.max_nodes),
+            tasks: count(job.num_tasks),
+            tasks_per_node: count(job.ntasks_per_node.into())
+                .filter(|&tasks| tasks < sys::NO_VAL16.into()),
+        },
+        reserved_nodes: options.reservation.as_deref().and_then(nodes_of),
+        options,
+    }
+}
+
 fn jobs() -> Result<Vec<Job>, String> {
+    let reservations = LazyCell::new(Reservations::load);
     let mut reply = ptr::null_mut();
     // SAFETY: on success the reply is ours to read and then free.
     unsafe {
@@ -76,10 +102,8 @@ fn jobs() -> Result<Vec<Job>, String> {
                 },
                 partitions: owned(job.partition),
                 request: rpc::lists_of(job),
-                node_count: job.num_nodes.max(1),
-                task_count: Some(job.num_tasks)
-                    .filter(|&tasks| tasks != sys::NO_VAL)
-                    .unwrap_or(1),
+                waiting: (job.job_state & sys::JOB_STATE_BASE == sys::JOB_PENDING)
+                    .then(|| Box::new(waiting(job, |names| reservations.nodes_of(names)))),
                 nodes: owned(job.nodes),
                 holdings: slice(job.gres_detail_str, job.gres_detail_cnt as usize)
                     .iter()

@@ -39,6 +39,12 @@ impl Context {
         self.number(sys::S_JOB_STEPID) != Some(sys::SLURM_EXTERN_CONT)
     }
 
+    /// In the hook for a task's end.
+    pub fn task_has_failed(&self) -> bool {
+        self.number(sys::S_TASK_EXIT_STATUS)
+            .is_some_and(|status| status != 0)
+    }
+
     /// A short value from the job's environment.
     pub fn variable(&self, name: &str) -> Option<String> {
         let mut value = [0; 32];

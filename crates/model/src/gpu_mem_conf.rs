@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::placement::choice::Placement;
 use crate::placement::rules::{Rule, Rules};
-use crate::size::parse_mib;
+use crate::size::{parse_mib, parse_share_mib};
 use crate::syntax::{items, logical_lines, pairs};
 use crate::{Error, Kind, MOST_GPUS, Place, Result, error, hostlist, quoted, refuse};
 
@@ -80,6 +80,8 @@ impl GpuMemConf {
                 ),
                 "partitionname" | "nodename" => scope = Some((key, value)),
                 "placement" => rule.placement = Some(parse_placement(key, value)?),
+                "defaultshare" => rule.default_share_mib = Some(parse_share(value)?),
+                "leastshare" => rule.least_share_mib = Some(parse_share(value)?),
                 "ignoregpulimits" => rule.ignores_gpu_limits = Some(parse_switch(key, value)?),
                 "keepwhole" => rule.keep_whole = Some(parse_card_count(key, value)?),
                 _ => {
@@ -109,11 +111,15 @@ impl GpuMemConf {
     }
 
     fn set_for_nodes(&mut self, names: &str, rule: Rule) -> Result {
-        let (None, Some(count)) = (rule.placement, rule.keep_whole) else {
+        let rest = Rule {
+            keep_whole: None,
+            ..rule
+        };
+        let Some(count) = rule.keep_whole.filter(|_| rest == Rule::default()) else {
             refuse!(
                 OwnSetting,
                 "a line with NodeName sets KeepWhole and nothing else",
-                "write it as in NodeName=gpu[1-4] KeepWhole=2; Placement is for the site or a partition"
+                "write it as in NodeName=gpu[1-4] KeepWhole=2; the others are for the site or a partition"
             );
         };
         let nodes = hostlist::expand(names)?.into_iter();
@@ -180,6 +186,14 @@ fn parse_switch(key: &str, value: &str) -> Result<bool> {
         "yes" | "true" | "on" | "1" => Ok(true),
         "no" | "false" | "off" | "0" => Ok(false),
         _ => Err(wrong_value(key, value, "yes or no", "yes")),
+    }
+}
+
+/// With `none`, which is 0, a partition goes without the site's.
+fn parse_share(value: &str) -> Result<u64> {
+    match value.to_ascii_lowercase().as_str() {
+        "none" | "no" | "0" => Ok(0),
+        _ => parse_share_mib(value),
     }
 }
 

@@ -11,6 +11,7 @@ pub mod placement;
 pub mod policy;
 pub mod report;
 pub mod request;
+pub mod retry;
 pub mod size;
 pub mod syntax;
 

@@ -20,3 +20,27 @@ impl Limit {
         })
     }
 }
+
+/// What a limit counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Counted {
+    /// At least what one job holds.
+    Jobs,
+    OnNode,
+    Minutes,
+}
+
+/// A limit that applies to a job.
+#[derive(Debug, Clone)]
+pub struct SiteLimit {
+    /// Such as `QOS "normal"`.
+    pub owner: String,
+    /// As sacctmgr has it, such as `GrpTRES`.
+    pub name: &'static str,
+    pub counted: Counted,
+    /// A QOS's limit takes the place of an association's of the same name.
+    pub is_of_qos: bool,
+    /// By `IgnoreGpuLimits`.
+    pub leaves_shares_alone: bool,
+    pub limit: Limit,
+}

@@ -5,7 +5,9 @@ use std::ptr;
 
 use gpu_mem_model::Result;
 
+use super::later_plugins;
 use super::scheduler::{self, SchedulerPlugin};
+use crate::slurm::accounting::Accounts;
 use crate::slurm::compat;
 use crate::slurm::conf::Conf;
 use crate::slurm::job_desc::JobDesc;
@@ -24,7 +26,18 @@ pub struct Controller<'a> {
     pub partitions: PartitionTable<'a>,
 }
 
+impl Controller<'_> {
+    /// `None` where the site enforces no limits. Drop it before asking again.
+    pub fn lock_accounts(self) -> Option<Accounts> {
+        // SAFETY: Slurm takes these locks only after the hooks, and Lua's hook takes them too.
+        unsafe { Accounts::lock(self.conf) }
+    }
+}
+
 pub trait JobSubmitPlugin {
+    /// Before the plugins that the site lists after ours, if it has any. The other two come after them.
+    fn respell(job: &mut JobDesc);
+
     fn submit(job: &mut JobDesc, controller: Controller) -> Result;
 
     /// `update` has only the values that change.
@@ -36,6 +49,7 @@ pub trait JobSubmitPlugin {
 pub unsafe fn init<S: SchedulerPlugin>() -> c_int {
     // SAFETY: this is slurmctld, which loads plugins while nothing changes its config.
     catch_panics("init", (), || unsafe {
+        later_plugins::forget();
         compat::prepare_controller(Conf::stable());
         // Under any other, every share is refused.
         if Conf::stable().settings().has_cons_tres() {
@@ -48,11 +62,15 @@ pub unsafe fn init<S: SchedulerPlugin>() -> c_int {
 /// For each new job, under the config, job, node and partition locks.
 pub unsafe fn submit<P: JobSubmitPlugin>(
     job: *mut sys::job_desc_msg_t,
-    _user: u32,
+    user: u32,
     message: *mut *mut c_char,
 ) -> c_int {
     // SAFETY: the message is one that Slurm unpacked, and the locks are as above.
     catch_panics("job_submit", ERROR, || unsafe {
+        let result = call_later_plugins::<P>(job, |plugin| plugin.submit(job, user, message));
+        if result != SUCCESS {
+            return result;
+        }
         answer(
             P::submit(&mut JobDesc::new(&mut *job), locked_controller()),
             message,
@@ -64,11 +82,16 @@ pub unsafe fn submit<P: JobSubmitPlugin>(
 pub unsafe fn modify<P: JobSubmitPlugin>(
     update: *mut sys::job_desc_msg_t,
     job: *mut sys::job_record_t,
-    _user: u32,
+    user: u32,
     message: *mut *mut c_char,
 ) -> c_int {
     // SAFETY: as in `submit`; the job lock covers the job's record.
     catch_panics("job_modify", ERROR, || unsafe {
+        let result =
+            call_later_plugins::<P>(update, |plugin| plugin.modify(update, job, user, message));
+        if result != SUCCESS {
+            return result;
+        }
         answer(
             P::update(
                 &mut JobDesc::new(&mut *update),
@@ -88,6 +111,23 @@ pub unsafe fn modify_without_message<P: JobSubmitPlugin>(
 ) -> c_int {
     // SAFETY: Slurm's arguments, passed on.
     unsafe { modify::<P>(update, job, user, ptr::null_mut()) }
+}
+
+/// Stops at the first that refuses, as Slurm does.
+///
+/// # Safety
+/// `job` is a hook's message.
+unsafe fn call_later_plugins<P: JobSubmitPlugin>(
+    job: *mut sys::job_desc_msg_t,
+    call: impl FnMut(later_plugins::Functions) -> c_int,
+) -> c_int {
+    let plugins = later_plugins::all();
+    if !plugins.is_empty() {
+        // SAFETY: the caller's promise.
+        P::respell(&mut unsafe { JobDesc::new(&mut *job) });
+    }
+    let mut results = plugins.into_iter().map(call);
+    results.find(|&result| result != SUCCESS).unwrap_or(SUCCESS)
 }
 
 /// # Safety

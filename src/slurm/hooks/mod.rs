@@ -8,6 +8,7 @@
 pub mod cli_filter;
 pub mod gres;
 pub mod job_submit;
+mod later_plugins;
 pub mod query;
 pub mod scheduler;
 pub mod spank;

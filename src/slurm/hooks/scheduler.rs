@@ -8,6 +8,7 @@ use std::sync::{PoisonError, RwLock};
 use gpu_mem_model::Result;
 use gpu_mem_model::placement::hooks::{Caller, Dependant, Hook};
 
+use super::later_plugins;
 use crate::slurm::compat;
 use crate::slurm::conf::{Conf, SLURM_VERSION};
 use crate::slurm::imports::{LoadedFile, loaded_files};
@@ -15,7 +16,7 @@ use crate::slurm::node_table::NodeTable;
 use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::scheduling::job_test::{Arguments, JobTest};
 use crate::slurm::scheduling::reserved::Reservations;
-use crate::slurm::scheduling::views;
+use crate::slurm::scheduling::{views, whole_nodes};
 use crate::slurm::sys::{self, ERROR, xlist};
 #[cfg(not(slurm_since_24_5_0))]
 use crate::slurm::sys::{gres_ctld_job_alloc as job_alloc, gres_ctld_job_dealloc as job_dealloc};
@@ -134,7 +135,9 @@ unsafe extern "C" fn test_job<P: SchedulerPlugin>(
             Some(test) if test.is_for_several_cards() => ERROR,
             _ => arguments.call(),
         };
-        if u32::from(mode) == sys::SELECT_MODE_RUN_NOW || sys::is_tested_by_backfill(job) {
+        let starts_now = u32::from(mode) == sys::SELECT_MODE_RUN_NOW;
+        let test = || whole_nodes::around_test(job, nodes, starts_now, test);
+        if starts_now || sys::is_tested_by_backfill(job) {
             compat::around_start(job, nodes, test)
         } else {
             test()
@@ -153,7 +156,10 @@ unsafe extern "C" fn load_plugin<P: SchedulerPlugin>(
     unsafe {
         let context = sys::plugin_context_create(kind, name, functions, function_names, names_size);
         catch_panics("plugin_context_create", (), || {
-            redirect_sched_plugins::<P>()
+            redirect_sched_plugins::<P>();
+            if !context.is_null() {
+                later_plugins::take(name, functions, names_size);
+            }
         });
         context
     }

@@ -1,18 +1,72 @@
 //! The hooks of a SPANK plugin.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
+
+use gpu_mem_model::Result;
 
 use crate::slurm::conf::Conf;
+use crate::slurm::memory::owned;
 use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::spank::Context;
-use crate::slurm::sys::{self, SUCCESS};
+use crate::slurm::sys::{self, ERROR, SUCCESS};
 
 pub trait SpankPlugin {
     fn task_exit(context: &Context, conf: Conf);
 }
 
+/// An option that we add to the commands, and what it does as a task ends.
+pub trait SpankOption {
+    const NAME: &CStr;
+    const ARGUMENT: &CStr;
+    const USAGE: &CStr;
+
+    /// In the command. An error is shown to the user, and nothing is submitted.
+    fn given(value: &str) -> Result;
+
+    fn task_exit(context: &Context, conf: Conf);
+}
+
+/// Any process that loads the plugin. A command calls it as the user, before it reads its options.
+pub unsafe fn init<O: SpankOption>(
+    context: sys::spank_t,
+    _count: c_int,
+    _arguments: *mut *mut c_char,
+) -> c_int {
+    let mut option = sys::spank_option {
+        name: O::NAME.as_ptr().cast_mut(),
+        arginfo: O::ARGUMENT.as_ptr().cast_mut(),
+        usage: O::USAGE.as_ptr().cast_mut(),
+        has_arg: 1,
+        val: 0,
+        cb: Some(take_option::<O>),
+    };
+    // SAFETY: the context is this hook's, and Slurm copies the option.
+    unsafe { sys::spank_option_register(context, &mut option) };
+    SUCCESS
+}
+
+unsafe extern "C" fn take_option<O: SpankOption>(
+    _: c_int,
+    value: *const c_char,
+    is_remote: c_int,
+) -> c_int {
+    if is_remote != 0 {
+        return SUCCESS;
+    }
+    // SAFETY: the value is null or a string.
+    catch_panics("option", ERROR, || {
+        match O::given(&unsafe { owned(value) }) {
+            Ok(()) => SUCCESS,
+            Err(error) => {
+                log::error!("--{}: {error}", O::NAME.to_string_lossy());
+                ERROR
+            }
+        }
+    })
+}
+
 /// slurmstepd, as root, as each task ends. It never fails the job.
-pub unsafe fn task_exit<P: SpankPlugin>(
+pub unsafe fn task_exit<P: SpankPlugin, O: SpankOption>(
     context: sys::spank_t,
     _count: c_int,
     _arguments: *mut *mut c_char,
@@ -20,5 +74,6 @@ pub unsafe fn task_exit<P: SpankPlugin>(
     // SAFETY: the context is this hook's, and slurmstepd never loads its config again.
     let (context, conf) = unsafe { (Context::new(context), Conf::stable()) };
     catch_panics("task_exit", (), || P::task_exit(&context, conf));
+    catch_panics("task_exit", (), || O::task_exit(&context, conf));
     SUCCESS
 }

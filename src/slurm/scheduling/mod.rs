@@ -9,5 +9,6 @@ mod node_cards;
 mod request;
 pub(super) mod reserved;
 pub(super) mod views;
+pub(super) mod whole_nodes;
 
 pub use job_test::{Attempt, Cards, JobTest, Nodes, Purpose, RankedNode, Victims};

@@ -177,7 +177,7 @@ fn a_fault_that_comes_with_a_reconfigure_takes_the_node_out_of_service() {
 }
 
 #[test]
-fn a_node_without_the_plugin_gets_no_shares() {
+fn a_node_without_the_plugin_gets_no_shares_until_it_has_it() {
     let cluster = Setup::equal(2, 2, 1000).start_controller();
     cluster.spawn_node_without_plugins("n1");
     cluster.wait_for_node("n1");
@@ -186,4 +186,6 @@ fn a_node_without_the_plugin_gets_no_shares() {
     let shares = [(); 3].map(|()| cluster.submit("--gres=gpu_mem:600"));
     assert_eq!(crate::cards(&shares[..2]), ["0", "1"]);
     shares[2].waits();
+    cluster.restart_node("n1");
+    assert_eq!(shares[2].runs().field("%N"), "n1");
 }

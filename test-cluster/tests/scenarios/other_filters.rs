@@ -36,6 +36,46 @@ fn lua_filters_run_before_or_after_ours() {
 }
 
 #[test]
+fn a_share_that_lua_adds_or_moves_is_decided_on_in_either_order() {
+    for order in ["lua,gpu_mem", "gpu_mem,lua"] {
+        let cluster = Setup::equal(1, 1, 16384)
+            .line("PartitionName=course Nodes=n1")
+            .line("PartitionName=large Nodes=n1")
+            .site("PartitionName=course DefaultShare=2G\nPartitionName=large LeastShare=8G")
+            .file(
+                "job_submit.lua",
+                include_str!("../../../docs/examples/job_submit.lua"),
+            )
+            .file(
+                "cli_filter.lua",
+                include_str!("../../../docs/examples/cli_filter.lua"),
+            )
+            .with(&format!("JobSubmitPlugins={order}"))
+            .with("CliFilterPlugins=lua,gpu_mem")
+            .start();
+        let seen =
+            |options| cluster.srun_sees(options, &["SLURM_JOB_PARTITION", "SLURM_GPU_MEM_ON_NODE"]);
+        for (options, expected) in [
+            ("", "all unset"),
+            ("-J notebook", "all 4096"),
+            ("-J lesson-1", "course 2048"),
+            ("-p course --gres=gpu:1", "course 2048"),
+            ("-p large --gres=gpu:1,gpu_mem:8G", "large 8192"),
+            ("-p large --gres=gpu:1", "large unset"),
+        ] {
+            assert_eq!(seen(options), expected, "{order}: {options}");
+        }
+        cluster.user("srun -p large true").refused("needs a GPU");
+        cluster
+            .user("srun -p large --gres=gpu_mem:1G true")
+            .refused("least share");
+        // From 23.11 that starts the controller again, and before it keeps its plugins.
+        cluster.reconfigure();
+        assert_eq!(seen("-J notebook"), "all 4096");
+    }
+}
+
+#[test]
 fn other_gres_and_other_jobs_are_left_as_typed() {
     let cluster = Setup::one_node(
         "gpu:2,gpu_mem:8192,scratch:8G",

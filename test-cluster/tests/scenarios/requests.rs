@@ -115,21 +115,6 @@ fn bad_requests_are_told_why_with_or_without_the_cli_filter() {
 }
 
 #[test]
-fn options_for_whole_gpus_name_their_replacement() {
-    let cluster = setup().start();
-    for (option, words) in [
-        ("--mem-per-gpu=100", "use --mem"),
-        ("--cpus-per-gpu=2", "use --cpus-per-task"),
-        ("--ntasks-per-gpu=2", "use --ntasks-per-node"),
-        ("--gpu-freq=high", "leave it out"),
-    ] {
-        cluster
-            .user(&format!("srun --gres=gpu:1,gpu_mem:1G {option} true"))
-            .refused(words);
-    }
-}
-
-#[test]
 fn scontrol_update_takes_the_same_requests() {
     let cluster = setup().start();
     for (gres, mib) in [("gpu_mem:8G", "8192"), ("gpu:1,gpu_mem:1.5g", "1536")] {

@@ -1,15 +1,23 @@
 //! What a decision may ask about the cluster. The answers are fetched only when they are asked
 //! for, as each costs a command a round trip, and the controller a scan under its locks.
 
+use std::collections::BTreeSet;
+
 use super::node_gres::CardSize;
 use crate::Result;
-use crate::request::Scope;
+use crate::policy::SiteLimit;
+use crate::request::{PerGpu, Scope};
 
 /// A job that exists, as the controller has stored it.
 #[derive(Debug, Clone, Default)]
 pub struct StoredJob {
     pub lists: Vec<(Scope, String)>,
     pub nodes: u64,
+    pub tasks: u64,
+    /// Such as `n[1-2]`.
+    pub nodelist: String,
+    pub is_running: bool,
+    pub admin_comment: String,
 }
 
 /// The defaults are the answers of a command, which leaves those matters to the controller.
@@ -41,8 +49,36 @@ pub trait Cluster {
         false
     }
 
-    /// The names of the nodes that have a [`Node::fault`].
-    fn faulty_nodes(&self) -> Vec<String> {
+    /// The job's list of partitions without those that have it, if there are any.
+    fn partitions_that_share_nodes(&self) -> Option<String> {
+        None
+    }
+
+    /// The nodes that the job must have.
+    fn required_nodes(&self) -> Option<&BTreeSet<String>> {
+        None
+    }
+
+    /// Whether `GresTypes` has this name.
+    fn has_gres_type(&self, _name: &str) -> bool {
+        false
+    }
+
+    fn default_share_mib(&self) -> Option<u64> {
+        None
+    }
+
+    fn least_share_mib(&self) -> u64 {
+        0
+    }
+
+    /// `DefCpuPerGPU` and `DefMemPerGPU`.
+    fn gpu_defaults(&self) -> PerGpu {
+        PerGpu::default()
+    }
+
+    /// The enforced limits on GPUs or shares that apply to the job.
+    fn limits(&self) -> Vec<SiteLimit> {
         Vec::new()
     }
 }
@@ -53,7 +89,7 @@ pub trait Node {
     /// Its `Gres=` value.
     fn gres(&self) -> &str;
 
-    /// Whether it is in one of the job's partitions.
+    /// Whether the job's partitions, constraint, lists of nodes and reservation allow it.
     fn is_in_reach(&self) -> bool {
         true
     }

@@ -6,4 +6,6 @@ pub mod hooks;
 pub mod node_gres;
 pub mod nodes;
 pub mod plan;
+pub mod reach;
+pub mod reported;
 pub mod rules;

@@ -10,6 +10,8 @@ pub struct Rule {
     pub placement: Option<Placement>,
     /// So many of a node's first cards take no share. Whole-GPU jobs take the first free card.
     pub keep_whole: Option<usize>,
+    pub default_share_mib: Option<u64>,
+    pub least_share_mib: Option<u64>,
     /// The site means its limits on `gres/gpu` to leave shares alone.
     pub ignores_gpu_limits: Option<bool>,
 }
@@ -19,6 +21,8 @@ impl Rule {
         Self {
             placement: self.placement.or(other.placement),
             keep_whole: self.keep_whole.or(other.keep_whole),
+            default_share_mib: self.default_share_mib.or(other.default_share_mib),
+            least_share_mib: self.least_share_mib.or(other.least_share_mib),
             ignores_gpu_limits: self.ignores_gpu_limits.or(other.ignores_gpu_limits),
         }
     }
@@ -59,6 +63,16 @@ impl Rules {
 impl PartitionRules<'_> {
     pub fn placement(self) -> Option<Placement> {
         self.rule.placement
+    }
+
+    /// Never below the least, which may come from another line.
+    pub fn default_share_mib(self) -> Option<u64> {
+        let default = self.rule.default_share_mib.filter(|&mib| mib > 0)?;
+        Some(default.max(self.least_share_mib()))
+    }
+
+    pub fn least_share_mib(self) -> u64 {
+        self.rule.least_share_mib.unwrap_or(0)
     }
 
     pub fn ignores_gpu_limits(self) -> bool {

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::request::Scope;
+use crate::placement::reach::NodeOptions;
+use crate::request::{Scope, Size};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -21,6 +22,7 @@ pub struct Node {
     /// Its `GresUsed=`, such as `gpu:(null):1(IDX:1),gpu_mem:(null):600(600/1000,0/1000)`.
     pub gres_used: String,
     pub partitions: String,
+    pub features: String,
     /// Such as `MIXED+DRAIN`.
     pub state: String,
     pub reason: String,
@@ -45,14 +47,21 @@ pub struct Job {
     pub partitions: String,
     /// What it asks for per job, node, socket and task.
     pub request: Vec<(Scope, String)>,
-    /// For a job that waits, the least that it needs of each.
-    pub node_count: u32,
-    pub task_count: u32,
+    pub waiting: Option<Box<Waiting>>,
     /// Such as `n[1-2]`.
     pub nodes: String,
     /// For each of its nodes, what `scontrol -d show job` prints after `GRES=`.
     pub holdings: Vec<String>,
     pub admin_comment: String,
+}
+
+/// What a job that waits needs of its nodes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Waiting {
+    pub size: Size,
+    pub options: NodeOptions,
+    /// The nodes to which its reservation keeps it, if it does.
+    pub reserved_nodes: Option<String>,
 }
 
 impl Node {

@@ -56,6 +56,11 @@ pub(super) fn decide(raw: &RawRequest, request: Option<&Request>, slurm: SlurmVe
             )),
         }
     }
+    // Slurm binds whole GPUs so, unless it is told otherwise.
+    let has_several = request.is_some_and(|request| request.share.cards.least() > 1);
+    if let Some(tasks) = raw.per_gpu.tasks.filter(|_| has_several && kept.is_empty()) {
+        kept.push(format!("gres/{GPU}:single:{tasks}"));
+    }
     let is_changed = !entries(raw.tres_bind).eq(&kept);
     Decision {
         tres_bind: is_changed.then(|| kept.join("+")),

@@ -3,61 +3,86 @@
 //! REST API have no cli filter.
 
 use super::binding::{self, split_harmful};
+use super::gpus::asks_for_gpus;
 use super::lists::Request;
-use super::raw::{Decision, RawRequest, Scope, Stage};
-use super::share::Share;
-use super::step;
+use super::raw::{Decision, RawRequest, Size, Stage, Update};
+use super::share::{Scope, Share};
+use super::{amounts, host, limits, step, whole_nodes};
 use crate::placement::cluster::Cluster;
-use crate::placement::nodes::{self, Wanted};
+use crate::placement::nodes;
 use crate::version::SlurmVersion;
 use crate::{Result, quoted, refuse};
 
 pub fn decide(raw: &RawRequest, cluster: &impl Cluster, slurm: SlurmVersion) -> Result<Decision> {
-    match raw.stage {
+    amounts::refuse_other_names(raw.lists, cluster)?;
+    let with_default = match raw.stage {
         Stage::Step(job) => return step::decide(raw, job, cluster, slurm),
-        // The order to end the step on a dropped node could get there before the step does.
-        Stage::Update {
-            resizes_launching_share: true,
-            ..
-        } => refuse!(
-            Request,
-            "a step of this job has only just started, and could go on using the GPU of a node that the job gives up",
-            "try again once it has run for MessageTimeout, which is 10 seconds unless the site has changed it"
-        ),
-        _ => {}
-    }
-    let Some(mut request) = Request::parse(raw.lists, raw.size)? else {
+        Stage::Update(update) => return in_update(raw, update, cluster, slurm),
+        Stage::Submission { .. } => amounts::with_default_share(raw, cluster),
+        // srun's step inherits what the controller gives its job, unless it has other GRES.
+        Stage::Command { is_srun: true } if !raw.lists[0].1.is_empty() => {
+            amounts::with_default_share(raw, cluster)
+        }
+        Stage::Command { .. } => None,
+    };
+    let lists = with_default.as_deref().unwrap_or(raw.lists);
+    let Some(mut request) = read(raw, lists, cluster)? else {
         return Ok(Decision::default());
     };
-    raw.refuse_whole_gpu_option()?;
+    let size = Size {
+        nodes: request.node_count.or(raw.size.nodes),
+        most_nodes: request.node_count.or(raw.size.most_nodes),
+        ..raw.size
+    };
+    let raw = &RawRequest { size, ..*raw };
     let mut decision = match raw.stage {
-        Stage::Command { is_srun } => in_command(raw, &mut request, is_srun, cluster, slurm)?,
         Stage::Submission { is_batch } => {
             at_submission(raw, &mut request, is_batch, cluster, slurm)?
         }
-        _ => in_update(raw, &mut request, cluster, slurm)?,
+        _ => in_command(raw, &mut request, cluster, slurm)?,
     };
     decision.node_count = request.node_count;
     Ok(decision)
 }
 
+/// Only the spelling, for the plugins that a site lists after ours. They may yet change the partition.
+pub fn respell(raw: &RawRequest, slurm: SlurmVersion) -> Decision {
+    match Request::parse(raw.lists, raw.size, raw.per_gpu.tasks) {
+        // To divide `--gpus` over the nodes of an update, one must know its job.
+        Ok(Some(request)) if request.node_count.is_none() => Decision {
+            lists: request.as_share(slurm.gres_prefix()),
+            ..Decision::default()
+        },
+        _ => Decision::default(),
+    }
+}
+
+fn read(
+    raw: &RawRequest,
+    lists: &[(Scope, String)],
+    cluster: &impl Cluster,
+) -> Result<Option<Request>> {
+    let lists = amounts::in_mib(lists, cluster, || cluster.default_share_mib())?;
+    Request::parse(&lists, raw.size, raw.per_gpu.tasks)
+}
+
 fn in_command(
     raw: &RawRequest,
     request: &mut Request,
-    is_srun: bool,
     cluster: &impl Cluster,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
     if raw.wants_whole_nodes {
-        return on_whole_nodes(request, cluster, slurm);
+        return whole_nodes::decide(raw, request, cluster, slurm);
     }
     check_slurm_counts(&request.share, slurm)?;
     let mut decision = binding::decide(raw, Some(request), slurm);
     // The controller would do this too, but srun's step must ask for what the job got.
-    if is_srun && request.share.gpu_type.is_some() {
-        nodes::check_fits(request.share.wanted(), cluster)?;
+    if matches!(raw.stage, Stage::Command { is_srun: true }) && request.share.gpu_type.is_some() {
+        nodes::check_fits(&request.share, raw.size, cluster)?;
         decision.excluded_nodes = trade_type_for_nodes(&mut request.share, cluster)?;
     }
+    decision.host = Some(host::as_asked(raw, request)?);
     decision.lists = request.as_share(slurm.gres_prefix());
     Ok(decision)
 }
@@ -69,7 +94,7 @@ fn at_submission(
     cluster: &impl Cluster,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
-    check_can_run(&request.share, cluster, slurm)?;
+    check_can_run(&request.share, raw.size, cluster, slurm)?;
     if raw.wants_whole_nodes || cluster.gives_only_whole_nodes() {
         // srun would go on to ask its step for the share, which the job would not have.
         if !is_batch {
@@ -79,7 +104,7 @@ fn at_submission(
                 "ask for --gres=gpu:1, not for a share"
             );
         }
-        return on_whole_nodes(request, cluster, slurm);
+        return whole_nodes::decide(raw, request, cluster, slurm);
     }
     // For the same reason the controller cannot drop a binding, as the cli filter does.
     if let [binding, ..] = split_harmful(raw.tres_bind, slurm).0[..] {
@@ -90,39 +115,68 @@ fn at_submission(
             "leave it out"
         );
     }
+    limits::check(&request.share, cluster)?;
+    let asked = host::as_asked(raw, request)?;
+    let host = host::with_site_defaults(asked, raw, request, cluster)?;
     let mut excluded_nodes = trade_type_for_nodes(&mut request.share, cluster)?;
-    excluded_nodes.extend(cluster.faulty_nodes());
+    // Otherwise the scheduler passes such a node over, for just as long as it is faulty.
+    if cluster.check_can_choose_cards().is_err() {
+        let faulty = cluster.nodes()?.filter_map(nodes::name_if_faulty);
+        excluded_nodes.extend(faulty);
+    }
     Ok(Decision {
         lists: request.as_share(slurm.gres_prefix()),
         excluded_nodes,
+        host: Some(host),
+        partitions: cluster.partitions_that_share_nodes(),
         ..Decision::default()
     })
 }
 
+/// `raw` has the lists that change, and in all else the job as it would be.
 fn in_update(
     raw: &RawRequest,
-    request: &mut Request,
+    update: Update,
     cluster: &impl Cluster,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
-    check_can_run(&request.share, cluster, slurm)?;
-    let scope = request.share.cards.scope();
-    if matches!(raw.stage, Stage::Update { stored_scope: Some(stored), .. } if stored != scope) {
+    // The order to end the step on a dropped node could get there before the step does.
+    if update.resizes_launching_share {
         refuse!(
+            Request,
+            "a step of this job has only just started, and could go on using the GPU of a node that the job gives up",
+            "try again once it has run for MessageTimeout, which is 10 seconds unless the site has changed it"
+        );
+    }
+    let (mut request, is_new) = match (read(raw, raw.lists, cluster)?, update.kept_share) {
+        (None, None) => return Ok(Decision::default()),
+        (Some(request), None) => (request, true),
+        (Some(_), Some(_)) => refuse!(
             Request,
             "the job would have one share for each node and another for each task",
             "submit it again"
-        );
-    }
-    if request.node_count.is_some() && raw.size.nodes.is_none() {
+        ),
+        (None, Some(_)) if raw.lists.iter().any(|(_, list)| asks_for_gpus(list)) => refuse!(
+            Request,
+            "the job would have whole GPUs beside its share",
+            "give both in one value, as in Gres=gpu:2,gpu_mem:8G"
+        ),
+        (None, Some(kept)) => (
+            Request::with_share(kept.clone(), raw.lists, raw.size, None)?,
+            false,
+        ),
+    };
+    if raw.wants_whole_nodes || cluster.gives_only_whole_nodes() {
         refuse!(
             Request,
-            "an update cannot divide a number of GPUs over the job's nodes",
-            "give it for each node, as in Gres=gpu:2,gpu_mem:8G"
+            "the job would get whole nodes, on which a share never starts",
+            "change its request to Gres=gpu:1 as well, or submit it again"
         );
     }
+    check_can_run(&request.share, raw.size, cluster, slurm)?;
+    limits::check(&request.share, cluster)?;
     // Excluded nodes in an update would replace those that the job has.
-    if !trade_type_for_nodes(&mut request.share, cluster)?.is_empty() {
+    if is_new && !trade_type_for_nodes(&mut request.share, cluster)?.is_empty() {
         refuse!(
             Request,
             "this cluster chooses a GPU's type at submission",
@@ -130,19 +184,16 @@ fn in_update(
         );
     }
     Ok(Decision {
-        lists: request.as_share(slurm.gres_prefix()),
+        lists: if is_new {
+            request.as_share(slurm.gres_prefix())
+        } else {
+            Vec::new()
+        },
+        node_count: request.node_count,
+        host: Some(host::as_asked(raw, &request)?),
+        partitions: cluster.partitions_that_share_nodes(),
         ..Decision::default()
     })
-}
-
-impl Share {
-    fn wanted(&self) -> Wanted<'_> {
-        Wanted {
-            gpu_type: self.gpu_type.as_deref(),
-            mib: self.mib,
-            cards: self.cards.least(),
-        }
-    }
 }
 
 fn check_slurm_counts(share: &Share, slurm: SlurmVersion) -> Result {
@@ -164,28 +215,13 @@ fn check_slurm_counts(share: &Share, slurm: SlurmVersion) -> Result {
     Ok(())
 }
 
-fn check_can_run(share: &Share, cluster: &impl Cluster, slurm: SlurmVersion) -> Result {
+fn check_can_run(share: &Share, size: Size, cluster: &impl Cluster, slurm: SlurmVersion) -> Result {
     cluster.check_setup()?;
     check_slurm_counts(share, slurm)?;
     if share.cards.can_be_several() {
         cluster.check_can_choose_cards()?;
     }
-    nodes::check_fits(share.wanted(), cluster)
-}
-
-/// Slurm would keep a share on a whole node waiting for ever, so the job asks for whole GPUs. That
-/// request has no size, so the nodes that are not known to have a large enough card are excluded.
-fn on_whole_nodes(
-    request: &Request,
-    cluster: &impl Cluster,
-    slurm: SlurmVersion,
-) -> Result<Decision> {
-    let choice = nodes::choose_whole_nodes(request.share.wanted(), cluster)?;
-    Ok(Decision {
-        lists: request.as_whole_gpus(slurm.gres_prefix(), choice.gpus_on_each),
-        excluded_nodes: choice.excluded,
-        ..Decision::default()
-    })
+    nodes::check_fits(share, size, cluster)
 }
 
 /// Slurm cannot find a type in a count that has none. Where the share's type is under such a

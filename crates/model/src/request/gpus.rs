@@ -1,7 +1,7 @@
 //! The `gpu` entries of a request. Beside a share they say how many cards it is on.
 
-use super::raw::{Scope, Size};
-use super::share::Cards;
+use super::raw::Size;
+use super::share::{Cards, Scope};
 use crate::gres::{Entry, entries};
 use crate::{GPU, MOST_GPUS, Result, quoted, refuse};
 
@@ -53,8 +53,24 @@ pub fn one_type(first: Option<&str>, second: Option<&str>) -> Result<Option<Stri
 }
 
 impl Gpus {
+    pub fn in_lists(lists: &[(Scope, impl AsRef<str>)]) -> Result<Self> {
+        let mut gpus = Self::default();
+        for (scope, list) in lists {
+            gpus.add(list.as_ref(), *scope)?;
+        }
+        Ok(gpus)
+    }
+
+    /// As Slurm does for whole GPUs, where `--ntasks-per-gpu` comes with no number of them.
+    pub fn count_from_tasks(&mut self, size: Size, tasks_per_gpu: Option<u64>) {
+        if (self.per_node, self.per_task, self.per_job) == (None, None, None) {
+            let both = size.tasks.zip(tasks_per_gpu);
+            self.per_job = both.map(|(tasks, each)| tasks.div_ceil(each.max(1)).max(1));
+        }
+    }
+
     /// Takes in the `gpu` entries of one list.
-    pub fn add(&mut self, list: &str, scope: Scope) -> Result {
+    fn add(&mut self, list: &str, scope: Scope) -> Result {
         let parsed = entries(list)
             .filter(|entry| entry.is(GPU))
             .map(|entry| parse(&entry));

@@ -1,8 +1,8 @@
 //! Reads the share in a request's TRES lists, and writes the lists again as Slurm can schedule them.
 
 use super::gpus::{Gpus, one_type};
-use super::raw::{Scope, Size};
-use super::share::{Cards, Share};
+use super::raw::Size;
+use super::share::{Cards, Scope, Share};
 use crate::gres::{entries, entry_text};
 use crate::{Error, GPU, GPU_MEM, OTHER_SHARED_GRES, Result, error, refuse};
 
@@ -36,7 +36,11 @@ fn given_twice() -> Error {
 
 impl Request {
     /// Reads a request's lists. `None` means that it has no `gpu_mem`.
-    pub fn parse(lists: &[(Scope, impl AsRef<str>)], size: Size) -> Result<Option<Self>> {
+    pub fn parse(
+        lists: &[(Scope, impl AsRef<str>)],
+        size: Size,
+        tasks_per_gpu: Option<u64>,
+    ) -> Result<Option<Self>> {
         let mut ours = lists
             .iter()
             .filter(|(_, list)| mentions(list.as_ref(), GPU_MEM));
@@ -53,7 +57,7 @@ impl Request {
             1 => shares.pop(),
             _ => Share::from_stored(list.as_ref(), *scope),
         };
-        Self::with_share(share.ok_or_else(given_twice)?, lists, size).map(Some)
+        Self::with_share(share.ok_or_else(given_twice)?, lists, size, tasks_per_gpu).map(Some)
     }
 
     /// Reads the lists as if their only `gpu_mem` were this share.
@@ -61,10 +65,14 @@ impl Request {
         mut share: Share,
         lists: &[(Scope, impl AsRef<str>)],
         size: Size,
+        tasks_per_gpu: Option<u64>,
     ) -> Result<Self> {
-        let (mut others, mut gpus) = (Vec::new(), Gpus::default());
+        let mut gpus = Gpus::in_lists(lists)?;
+        if share.cards == Cards::PerNode(1) {
+            gpus.count_from_tasks(size, tasks_per_gpu);
+        }
+        let mut others = Vec::new();
         for (scope, list) in lists {
-            gpus.add(list.as_ref(), *scope)?;
             others.push((*scope, other_entries(list.as_ref())?));
         }
         share.gpu_type = one_type(gpus.gpu_type.as_deref(), share.gpu_type.as_deref())?;
@@ -102,10 +110,10 @@ impl Request {
     }
 
     /// The lists with whole GPUs in place of the share: those of each task, or else this many on each node.
-    pub fn as_whole_gpus(&self, prefix: &str, on_each_node: u64) -> Vec<String> {
+    pub fn as_whole_gpus(&self, prefix: &str, on_each_node: &str) -> Vec<String> {
         let (scope, count) = match self.share.cards {
-            Cards::PerTask(count) => (Scope::Task, count),
-            _ => (Scope::Node, on_each_node),
+            Cards::PerTask(count) => (Scope::Task, count.to_string()),
+            _ => (Scope::Node, on_each_node.to_owned()),
         };
         let entry = entry_text(GPU, self.share.gpu_type.as_deref(), count);
         self.lists_with(scope, format!("{prefix}{entry}"))

@@ -2,24 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, refuse};
-
-/// Options that Slurm applies only to whole GPUs, and what to do about each.
-pub const FOR_WHOLE_GPUS: [(&str, &str); 4] = [
-    ("cpus-per-gpu", "use --cpus-per-task"),
-    ("mem-per-gpu", "use --mem"),
-    ("ntasks-per-gpu", "use --ntasks-per-node"),
-    ("gpu-freq", "other jobs use the same card, so leave it out"),
-];
-
-/// What a count in a list is counted for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Scope {
-    Node,
-    Task,
-    Job,
-    Socket,
-}
+use super::share::{Scope, Share};
 
 /// The parts of a request that bear on GPUs.
 #[derive(Debug, Clone, Copy)]
@@ -35,41 +18,63 @@ pub struct RawRequest<'a> {
     pub has_gpu_bind: bool,
     /// `--exclusive`, where it means whole nodes.
     pub wants_whole_nodes: bool,
-    /// The first of [`FOR_WHOLE_GPUS`] that is given.
-    pub whole_gpu_option: Option<(&'a str, &'a str)>,
+    pub per_gpu: PerGpu,
+    pub host: Host,
 }
 
-impl RawRequest<'_> {
-    /// For a request with a share.
-    pub(super) fn refuse_whole_gpu_option(&self) -> Result {
-        if let Some((option, advice)) = self.whole_gpu_option {
-            refuse!(
-                Request,
-                "--{option} needs whole GPUs and cannot go with gpu_mem",
-                "{advice}"
-            );
-        }
-        Ok(())
-    }
+/// `--cpus-per-gpu` and the like. `None` for what is not given.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PerGpu {
+    pub cpus: Option<u64>,
+    pub mem_mib: Option<u64>,
+    pub tasks: Option<u64>,
+    pub sets_frequency: bool,
+}
+
+/// What else a request says of CPUs and host memory.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Host {
+    pub cpus_per_task: Option<u64>,
+    pub has_cpus_per_node: bool,
+    pub has_memory: bool,
+}
+
+/// What to ask for in place of [`PerGpu`]. `None` leaves an option as it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HostAmounts {
+    pub cpus_per_task: Option<u64>,
+    pub cpus_per_node: Option<u64>,
+    pub mem_per_node_mib: Option<u64>,
+    pub mem_per_cpu_mib: Option<u64>,
+    pub tasks_per_node: Option<u64>,
 }
 
 /// `None` for what is not given.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     /// The least of a range, or else the number that `--nodelist` names.
     pub nodes: Option<u64>,
+    pub most_nodes: Option<u64>,
     pub tasks: Option<u64>,
     pub tasks_per_node: Option<u64>,
 }
 
 impl Size {
     /// The number of nodes, where the options settle it.
-    pub(super) fn node_count(self) -> Option<u64> {
+    pub fn node_count(self) -> Option<u64> {
         let by_tasks = (self.tasks.zip(self.tasks_per_node))
             .map(|(tasks, per_node)| tasks.div_ceil(per_node.max(1)));
         // Slurm leaves no node without a task.
         let nodes = self.nodes.or(by_tasks)?.min(self.tasks.unwrap_or(u64::MAX));
         Some(nodes.max(1))
+    }
+
+    pub fn least_tasks(self) -> u64 {
+        let on_nodes = self
+            .nodes
+            .unwrap_or(1)
+            .saturating_mul(self.tasks_per_node.unwrap_or(1));
+        self.tasks.unwrap_or(on_nodes)
     }
 }
 
@@ -83,12 +88,15 @@ pub enum Stage<'a> {
     /// In the controller, for a new job.
     Submission { is_batch: bool },
     /// In the controller, for `scontrol update`.
-    Update {
-        /// It resizes a job with a share, one of whose steps may still be on its way to the nodes.
-        resizes_launching_share: bool,
-        /// The list in which the job has a share so far.
-        stored_scope: Option<Scope>,
-    },
+    Update(Update<'a>),
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Update<'a> {
+    /// It resizes a job with a share, one of whose steps may still be on its way to the nodes.
+    pub resizes_launching_share: bool,
+    /// The share of a waiting job, unless the update replaces the list that has it.
+    pub kept_share: Option<&'a Share>,
 }
 
 /// What srun's environment says of its job. It may be left over from another job, so it only
@@ -114,4 +122,10 @@ pub struct Decision {
     pub drops_gpu_bind: bool,
     /// What the guard is to hold a step to on each card, where Slurm gives it more.
     pub step_limit_mib: Option<u64>,
+    /// With this, the options for each GPU are to go.
+    pub host: Option<HostAmounts>,
+    /// A shorter list of partitions.
+    pub partitions: Option<String>,
+    /// Text to put in front of the job's comment.
+    pub comment_prefix: Option<String>,
 }

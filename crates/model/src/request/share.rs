@@ -5,10 +5,20 @@
 //! the total, and the size outlives restarts and requeues. The zero tells this from two sizes that a
 //! person has typed.
 
-use super::raw::Scope;
+use serde::{Deserialize, Serialize};
+
 use crate::gres::{Entry, entries, entry_text};
 use crate::size::parse_share_mib;
 use crate::{GPU_MEM, MOST_GPUS, Result, quoted, refuse};
+
+/// What a count in a list is counted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Scope {
+    Node,
+    Task,
+    Job,
+    Socket,
+}
 
 /// How many distinct cards a share is on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +59,22 @@ impl Cards {
 }
 
 impl Share {
+    pub fn on_one_card(mib: u64) -> Self {
+        Self {
+            cards: Cards::PerNode(1),
+            gpu_type: None,
+            mib,
+        }
+    }
+
+    /// One of its job's lists, with this in place of the share that it has.
+    pub fn in_place_of_stored(&self, list: &str, prefix: &str) -> String {
+        let others = entries(list).filter(|entry| !entry.is(GPU_MEM));
+        let stored = self.to_stored(prefix);
+        let all: Vec<_> = others.map(|entry| entry.text).chain([&*stored]).collect();
+        all.join(",")
+    }
+
     /// One `gpu_mem` entry, which by itself means one card.
     pub(super) fn parse(entry: &Entry, scope: Scope) -> Result<Self> {
         let (gpu_type, size) = match entry.fields().collect::<Vec<_>>()[..] {

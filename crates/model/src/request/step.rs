@@ -1,10 +1,10 @@
 //! The decision on a step's request, which depends on what its job holds.
 
-use super::binding;
 use super::gpus::asks_for_gpus;
 use super::lists::{Request, check_lengths, mentions, other_entries};
-use super::raw::{Decision, EnclosingJob, RawRequest, Scope, Size};
-use super::share::{Cards, Share};
+use super::raw::{Decision, EnclosingJob, PerGpu, RawRequest, Size};
+use super::share::{Cards, Scope, Share};
+use super::{amounts, binding, host};
 use crate::placement::cluster::{Cluster, StoredJob};
 use crate::version::SlurmVersion;
 use crate::{GPU_MEM, Result, refuse};
@@ -22,55 +22,95 @@ pub fn decide(
         return Ok(Decision::default());
     }
     if !names_share && !names_gpus {
-        let decision = binding::decide(raw, None, slurm);
-        let has_share = || {
-            cluster
-                .job(enclosing.id)
-                .is_some_and(|job| Share::of_job(&job.lists).is_some())
-        };
-        let applies = decision != Decision::default() && has_share();
-        return Ok(if applies {
-            decision
-        } else {
-            Decision::default()
-        });
+        return inheriting(raw, enclosing, cluster, slurm);
     }
     check_lengths(raw.lists)?;
     let lists = without_inherited_share(raw.lists)?;
-    // Part of the one card that the environment tells of.
-    let seems_plain = !names_gpus
-        && !mentions(&raw.lists[1].1, GPU_MEM)
-        && enclosing.mib_on_node.is_some()
-        && (enclosing.mib_per_gpu.is_none() || enclosing.mib_per_gpu == enclosing.mib_on_node);
-    let job = if seems_plain {
-        None
-    } else {
-        cluster.job(enclosing.id)
+    if let Some(request) = within_known_card(&lists, raw.size, enclosing).filter(|_| !names_gpus) {
+        return within_one_card(raw, request, slurm);
+    }
+    // Slurm has its own message for a job that does not exist.
+    let Some(job) = cluster.job(enclosing.id) else {
+        return Ok(Decision::default());
     };
-    let job = job.unwrap_or_default();
     let size = Size {
         nodes: raw.size.nodes.or(Some(job.nodes)),
         ..raw.size
     };
+    let raw = &RawRequest { size, ..*raw };
     let of_job = Share::of_job(&job.lists);
-    let request = match (Request::parse(&lists, size)?, &of_job) {
+    let on_card = of_job
+        .as_ref()
+        .map(|of_job| mib_on_card(of_job, &job, enclosing));
+    let lists = amounts::in_mib(&lists, cluster, || {
+        on_card.or_else(|| cluster.default_share_mib())
+    })?;
+    let request = match (Request::parse(&lists, size, None)?, on_card) {
         (Some(request), _) => request,
-        (None, Some(of_job)) => Request::with_share(on_one_card(of_job, enclosing), &lists, size)?,
+        (None, Some(mib)) => Request::with_share(Share::on_one_card(mib), &lists, size, None)?,
         (None, None) => return Ok(Decision::default()),
     };
-    if names_share {
-        raw.refuse_whole_gpu_option()?;
-    }
     match of_job {
         Some(of_job) if of_job.cards.can_be_several() => {
-            on_several_cards(raw, request, &of_job, slurm)
+            on_several_cards(raw, request, &of_job, &job, slurm)
         }
-        None if has_whole_gpus(&job) => Ok(Decision {
-            lists: request.as_whole_gpus(slurm.gres_prefix(), request.share.cards.least()),
-            ..Decision::default()
-        }),
-        _ => within_one_card(raw, request, slurm),
+        Some(of_job) => {
+            check_within_one_card(&request.share, size, &of_job, &job)?;
+            within_one_card(raw, request, slurm)
+        }
+        None if has_whole_gpus(&job) => {
+            let count = request.share.cards.least().to_string();
+            Ok(Decision {
+                lists: request.as_whole_gpus(slurm.gres_prefix(), &count),
+                ..Decision::default()
+            })
+        }
+        None => refuse!(
+            Request,
+            "the step asks for a share, and its job has no GPU",
+            "give the job one, as in sbatch --gres=gpu_mem:8G"
+        ),
     }
+}
+
+/// A step that names no GPU has all of its job's.
+fn inheriting(
+    raw: &RawRequest,
+    enclosing: EnclosingJob,
+    cluster: &impl Cluster,
+    slurm: SlurmVersion,
+) -> Result<Decision> {
+    let is_plain = raw.per_gpu == PerGpu::default();
+    if is_plain && binding::decide(raw, None, slurm) == Decision::default() {
+        return Ok(Decision::default());
+    }
+    let job = cluster.job(enclosing.id).unwrap_or_default();
+    let Some(share) = Share::of_job(&job.lists) else {
+        return Ok(Decision::default());
+    };
+    let size = Size {
+        nodes: raw.size.nodes.or(Some(job.nodes)),
+        ..raw.size
+    };
+    let mut request = Request::with_share(share, raw.lists, size, None)?;
+    request.cards_per_task = None;
+    Ok(Decision {
+        host: Some(host::as_asked(&RawRequest { size, ..*raw }, &request)?),
+        ..binding::decide(raw, Some(&request), slurm)
+    })
+}
+
+/// The commonest request needs no word from the controller: part of the one card that the environment tells of.
+fn within_known_card(
+    lists: &[(Scope, String)],
+    size: Size,
+    enclosing: EnclosingJob,
+) -> Option<Request> {
+    let request = Request::parse(lists, size, None).ok()??;
+    let is_one_card =
+        enclosing.mib_per_gpu.is_none() || enclosing.mib_per_gpu == enclosing.mib_on_node;
+    let is_within = request.share.mib <= enclosing.mib_on_node?.parse().ok()?;
+    (is_one_card && is_within && request.share.cards == Cards::PerNode(1)).then_some(request)
 }
 
 /// srun reads its job's `--tres-per-task` from the environment. Where the step has GPU options of its
@@ -90,16 +130,35 @@ fn without_inherited_share(lists: &[(Scope, String)]) -> Result<Vec<(Scope, Stri
 }
 
 /// What a step means by one of its job's GPUs.
-fn on_one_card(of_job: &Share, enclosing: EnclosingJob) -> Share {
-    // The sum over a node's tasks is known only there.
-    let sum = enclosing.mib_on_node.and_then(|mib| mib.parse().ok());
-    Share {
-        cards: Cards::PerNode(1),
-        gpu_type: None,
-        mib: sum
-            .filter(|_| of_job.cards == Cards::OneForAllTasks)
-            .unwrap_or(of_job.mib),
+fn mib_on_card(of_job: &Share, job: &StoredJob, enclosing: EnclosingJob) -> u64 {
+    if of_job.cards != Cards::OneForAllTasks {
+        return of_job.mib;
     }
+    // The sum over a node's tasks is known only there, unless the job has just the one.
+    let here = enclosing.mib_on_node.and_then(|mib| mib.parse().ok());
+    here.unwrap_or(of_job.mib * if job.nodes == 1 { job.tasks.max(1) } else { 1 })
+}
+
+fn check_within_one_card(asked: &Share, size: Size, of_job: &Share, job: &StoredJob) -> Result {
+    let on_fullest_node = |share: &Share, tasks: u64| match share.cards {
+        Cards::OneForAllTasks => share.mib.saturating_mul(tasks.max(1)),
+        _ => share.mib,
+    };
+    let tasks = size.least_tasks().div_ceil(size.node_count().unwrap_or(1));
+    let asked = on_fullest_node(asked, tasks);
+    let held = on_fullest_node(of_job, (job.tasks + 1).saturating_sub(job.nodes));
+    if asked > held {
+        return too_much(asked, held);
+    }
+    Ok(())
+}
+
+fn too_much<T>(asked: u64, held: u64) -> Result<T> {
+    refuse!(
+        Request,
+        "the step asks for {asked} MiB on a card, and its job has {held} MiB on each",
+        "ask for at most that, or submit a job with a larger share"
+    )
 }
 
 /// A step of such a job cannot have a share, so it gets as many of the job's GPUs.
@@ -119,7 +178,7 @@ fn within_one_card(
         Cards::PerNode(count) | Cards::PerTask(count) => return too_many_cards(count, 1),
     }
     request.cards_per_task = None;
-    Ok(with_lists(raw, request, slurm))
+    with_lists(raw, request, slurm)
 }
 
 /// Slurm fills a step's cards one by one, so two cards with half of the job's size on each would
@@ -129,15 +188,18 @@ fn on_several_cards(
     raw: &RawRequest,
     mut request: Request,
     of_job: &Share,
+    job: &StoredJob,
     slurm: SlurmVersion,
 ) -> Result<Decision> {
+    // The pair that srun reads from its job's environment is stale once the share has been changed.
+    if Share::from_stored(&raw.lists[1].1, Scope::Task)
+        .is_some_and(|own| own.cards.can_be_several() && own == request.share)
+    {
+        request.share.mib = of_job.mib;
+    }
     let (asked, held) = (request.share.mib, of_job.mib);
     if asked > held {
-        refuse!(
-            Request,
-            "the step asks for {asked} MiB on a card, and its job has {held} MiB on each",
-            "ask for at most that, and for several cards as in --gres=gpu:2"
-        );
+        return too_much(asked, held);
     }
     match (request.share.cards, of_job.cards) {
         (Cards::PerNode(count) | Cards::PerTask(count), Cards::PerNode(most)) if count > most => {
@@ -149,10 +211,27 @@ fn on_several_cards(
         }
         _ => {}
     }
+    let in_all = |cards, nodes: u64, tasks: u64| match cards {
+        Cards::PerNode(count) => count.saturating_mul(nodes),
+        _ => cards.least().saturating_mul(tasks),
+    };
+    let wanted = in_all(
+        request.share.cards,
+        raw.size.node_count().unwrap_or(1),
+        raw.size.tasks.unwrap_or(1),
+    );
+    let most = in_all(of_job.cards, job.nodes, job.tasks.max(job.nodes));
+    if wanted > most {
+        refuse!(
+            Request,
+            "the step asks for {wanted} GPUs in all, and its job has a share of {most}",
+            "ask for fewer GPUs or tasks, or submit a job with more"
+        );
+    }
     request.share.mib = held;
     Ok(Decision {
         step_limit_mib: (asked < held).then_some(asked),
-        ..with_lists(raw, request, slurm)
+        ..with_lists(raw, request, slurm)?
     })
 }
 
@@ -164,12 +243,13 @@ fn too_many_cards(asked: u64, held: u64) -> Result<Decision> {
     )
 }
 
-fn with_lists(raw: &RawRequest, mut request: Request, slurm: SlurmVersion) -> Decision {
+fn with_lists(raw: &RawRequest, mut request: Request, slurm: SlurmVersion) -> Result<Decision> {
     // The job may know its cards by no type.
     request.share.gpu_type = None;
-    Decision {
+    Ok(Decision {
         lists: request.as_share(slurm.gres_prefix()),
         node_count: request.node_count,
+        host: Some(host::as_asked(raw, &request)?),
         ..binding::decide(raw, Some(&request), slurm)
-    }
+    })
 }

@@ -4,8 +4,11 @@ use std::cell::Cell;
 
 use gpu_mem_model::placement::cluster::{Cluster, Node, NodeFault, StoredJob};
 use gpu_mem_model::placement::node_gres::CardSize;
+use gpu_mem_model::policy::{Counted, Limit, SiteLimit};
+use gpu_mem_model::request::whole_nodes::split_comment;
 use gpu_mem_model::request::{
-    Decision, EnclosingJob, FOR_WHOLE_GPUS, RawRequest, Scope, Size, Stage, decide,
+    Decision, EnclosingJob, Host, PerGpu, RawRequest, Scope, Share, Size, Stage, Update, decide,
+    largest_allowed_mib,
 };
 use gpu_mem_model::version::SlurmVersion;
 use gpu_mem_model::{Kind, Result};
@@ -20,10 +23,10 @@ const SBATCH: Stage = Stage::Command { is_srun: false };
 const SRUN: Stage = Stage::Command { is_srun: true };
 const BATCH_JOB: Stage = Stage::Submission { is_batch: true };
 const ALLOCATION: Stage = Stage::Submission { is_batch: false };
-const UPDATE: Stage = Stage::Update {
+const UPDATE: Stage = Stage::Update(Update {
     resizes_launching_share: false,
-    stored_scope: Some(Scope::Node),
-};
+    kept_share: None,
+});
 
 #[derive(Debug, Clone, Default)]
 struct FakeNode {
@@ -41,6 +44,8 @@ struct FakeCluster {
     /// The request of job 7.
     job: Option<&'static str>,
     has_exclusive_partition: bool,
+    lacks_hooks: bool,
+    limits: Vec<SiteLimit>,
     questions: Cell<u32>,
 }
 
@@ -86,6 +91,7 @@ impl Cluster for FakeCluster {
         self.job.filter(|_| id == 7).map(|list| StoredJob {
             lists: vec![(Scope::Node, list.to_owned())],
             nodes: 2,
+            ..StoredJob::default()
         })
     }
 
@@ -93,9 +99,15 @@ impl Cluster for FakeCluster {
         self.has_exclusive_partition
     }
 
-    fn faulty_nodes(&self) -> Vec<String> {
-        let faulty = self.nodes.iter().filter(|node| node.fault.is_some());
-        faulty.map(|node| node.name.to_owned()).collect()
+    fn check_can_choose_cards(&self) -> Result {
+        match self.lacks_hooks {
+            true => Err(gpu_mem_model::error!(Installation, "no hooks", "add them")),
+            false => Ok(()),
+        }
+    }
+
+    fn limits(&self) -> Vec<SiteLimit> {
+        self.limits.clone()
     }
 }
 
@@ -149,7 +161,8 @@ fn ask_in_lists(
         tres_bind: "",
         has_gpu_bind: false,
         wants_whole_nodes: false,
-        whole_gpu_option: None,
+        per_gpu: PerGpu::default(),
+        host: Host::default(),
     };
     adjust(&mut request);
     decide(&request, cluster, slurm)
@@ -253,9 +266,14 @@ fn cards_of_unknown_size_get_the_benefit_of_the_doubt_until_they_register() {
 }
 
 #[test]
-fn a_faulty_node_is_excluded_and_named_where_it_would_have_done() {
+fn a_faulty_node_is_named_where_it_would_have_done_and_excluded_only_without_hooks() {
     let mut cluster = mixed();
     cluster.nodes[1].fault = Some(NodeFault::BareCount);
+    assert_eq!(
+        outcome(ask(BATCH_JOB, "gpu_mem:500", &cluster)),
+        "gres/gpu_mem:500 but "
+    );
+    cluster.lacks_hooks = true;
     assert_eq!(
         outcome(ask(BATCH_JOB, "gpu_mem:500", &cluster)),
         "gres/gpu_mem:500 but large"
@@ -293,11 +311,19 @@ fn a_share_on_whole_nodes_becomes_their_gpus_wherever_it_is_decided() {
             request.wants_whole_nodes = true
         })
     };
-    for stage in [SBATCH, SRUN, BATCH_JOB] {
+    for stage in [SBATCH, BATCH_JOB] {
         assert_eq!(
             outcome(exclusive(stage, "gpu_mem:500")),
-            "gres/gpu:2 but whole"
+            "gres/gpu:0002 but whole"
         );
+    }
+    let of_srun = exclusive(SRUN, "gpu_mem:500").unwrap();
+    assert_eq!(of_srun.lists.concat(), "");
+    assert_eq!(
+        of_srun.comment_prefix.unwrap(),
+        "gpu_mem_whole_nodes=gres/gpu:0002;"
+    );
+    for stage in [SBATCH, SRUN, BATCH_JOB] {
         assert_eq!(
             outcome(exclusive(stage, "gpu_mem:501")),
             "gres/gpu:4 but small,whole"
@@ -371,24 +397,97 @@ fn a_binding_that_would_hide_the_card_is_dropped_by_a_command_and_refused_by_the
     );
 }
 
-#[test]
-fn options_for_whole_gpus_are_refused_only_beside_a_share() {
-    let with_option = |gres| {
-        ask_with(SRUN, gres, &mixed(), NEW, |request| {
-            request.whole_gpu_option = Some(FOR_WHOLE_GPUS[1])
-        })
+type Entries<'a> = &'a [(Option<&'a str>, u64)];
+
+fn limit(name: &'static str, is_of_qos: bool, gpus: Entries, gpu_mem: Entries) -> SiteLimit {
+    let owned = |all: Entries| {
+        all.iter()
+            .map(|&(own, count)| (own.map(String::from), count))
+            .collect()
     };
-    refused(
-        with_option("gpu_mem:300"),
-        "--mem-per-gpu needs whole GPUs and cannot go with gpu_mem; use --mem",
-    );
-    assert_eq!(with_option("gpu:1"), Ok(Decision::default()));
+    SiteLimit {
+        owner: "somebody".to_owned(),
+        name,
+        counted: if name == "MaxTRESPerNode" {
+            Counted::OnNode
+        } else {
+            Counted::Jobs
+        },
+        is_of_qos,
+        leaves_shares_alone: false,
+        limit: Limit {
+            gpus: owned(gpus),
+            gpu_mem: owned(gpu_mem),
+        },
+    }
+}
+
+#[test]
+fn a_limit_on_gpus_refuses_the_shares_that_would_get_past_it() {
+    let (all, a100, t4) = (None, Some("a100"), Some("t4"));
+    let cases: [(Entries, Entries, &str, bool); 9] = [
+        (&[(all, 1)], &[], "gpu_mem:300", false),
+        (&[(all, 0)], &[(a100, 2000)], "gpu_mem:300", false),
+        (&[(all, 1)], &[(all, 2000)], "gpu_mem:300", true),
+        (&[(a100, 1)], &[], "gpu_mem:300", false),
+        (&[(a100, 1)], &[], "gpu_mem:t4:300", true),
+        (&[(a100, 1)], &[(a100, 2000)], "gpu_mem:300", true),
+        // Those nodes offer no shares.
+        (&[(Some("v100"), 1)], &[], "gpu_mem:300", true),
+        // Their count has no type, so Slurm never counts a share as of type t4.
+        (&[(t4, 1)], &[(t4, 500)], "gpu_mem:300", false),
+        (&[(t4, 1)], &[(all, 500)], "gpu_mem:300", true),
+    ];
+    for (gpus, gpu_mem, gres, runs) in cases {
+        let mut cluster = mixed();
+        cluster.limits = vec![limit("GrpTRES", true, gpus, gpu_mem)];
+        match ask(BATCH_JOB, gres, &cluster) {
+            Ok(_) => assert!(runs, "{gpus:?} {gpu_mem:?} {gres}"),
+            Err(error) => assert!(
+                !runs && error.cause.contains("has no counterpart"),
+                "{error}"
+            ),
+        }
+        ask(BATCH_JOB, "gpu:1", &cluster).unwrap();
+        cluster.limits[0].leaves_shares_alone = true;
+        ask(BATCH_JOB, gres, &cluster).unwrap();
+    }
+}
+
+#[test]
+fn a_retry_may_have_what_the_cards_and_the_limits_allow() {
+    let two_cards = Share::from_stored("gpu_mem:0300,gpu_mem:600", Scope::Node).unwrap();
+    let of = |name, is_of_qos, mib| limit(name, is_of_qos, &[], &[(None, mib)]);
+    for (nodes, limits, expected) in [
+        (1, vec![], 2000),
+        (2, vec![], 500),
+        (1, vec![of("GrpTRES", false, 3001)], 1500),
+        (2, vec![of("GrpTRES", false, 1600)], 400),
+        (2, vec![of("MaxTRESPerNode", false, 900)], 450),
+        (
+            1,
+            vec![of("GrpTRES", false, 1000), of("GrpTRES", true, 3000)],
+            1500,
+        ),
+        (
+            1,
+            vec![of("GrpTRES", false, 1000), of("MaxTRESPerUser", true, 3000)],
+            500,
+        ),
+    ] {
+        let size = Size {
+            nodes: Some(nodes),
+            ..Size::default()
+        };
+        let cluster = FakeCluster { limits, ..mixed() };
+        assert_eq!(largest_allowed_mib(&two_cards, size, &cluster), expected);
+    }
 }
 
 #[test]
 fn what_slurm_would_get_wrong_is_kept_from_it() {
     let on = |slurm, stage, lists| ask_in_lists(stage, lists, &mixed(), slurm, |_| ());
-    let per_task = ["", "gres/gpu_mem=300", ""];
+    let (per_task, kept) = (["", "gres/gpu_mem=300", ""], Share::on_one_card(300));
     refused(
         on(OLD, BATCH_JOB, per_task),
         "loses count of shares for each task",
@@ -398,7 +497,14 @@ fn what_slurm_would_get_wrong_is_kept_from_it() {
         ["", "gres/gpu_mem:300", ""]
     );
     refused(
-        on(NEW, UPDATE, per_task),
+        on(
+            NEW,
+            Stage::Update(Update {
+                kept_share: Some(&kept),
+                ..Update::default()
+            }),
+            per_task,
+        ),
         "one share for each node and another for each task",
     );
     for stage in [SRUN, BATCH_JOB, UPDATE] {
@@ -407,10 +513,10 @@ fn what_slurm_would_get_wrong_is_kept_from_it() {
             "needs Slurm 23.11 or later, and this is 22.05.8",
         );
     }
-    let resize = Stage::Update {
+    let resize = Stage::Update(Update {
         resizes_launching_share: true,
-        stored_scope: Some(Scope::Node),
-    };
+        kept_share: None,
+    });
     refused(on(NEW, resize, [""; 3]), "has only just started");
 }
 
@@ -419,6 +525,7 @@ fn gpus_for_the_whole_job_are_divided_over_its_nodes() {
     let divided = |lists, [nodes, tasks, tasks_per_node]: [Option<u64>; 3]| {
         let size = Size {
             nodes,
+            most_nodes: nodes,
             tasks,
             tasks_per_node,
         };
@@ -516,6 +623,11 @@ proptest! {
         let on = |stage, gres: &str| ask_with(stage, gres, &mixed(), NEW, |request| request.wants_whole_nodes = is_exclusive);
         let alone = on(BATCH_JOB, &gres).map(|decision| (decision.lists, decision.excluded_nodes));
         let in_turn = on(Stage::Command { is_srun }, &gres).and_then(|first| {
+            let in_comment = first.comment_prefix.as_deref().and_then(split_comment);
+            let mut first = first.clone();
+            if let Some((list, _)) = in_comment {
+                first.lists[0] = list.to_owned();
+            }
             let second = on(BATCH_JOB, &first.lists[0])?;
             let lists = if second.lists.is_empty() { first.lists } else { second.lists };
             Ok((lists, [first.excluded_nodes, second.excluded_nodes].concat()))

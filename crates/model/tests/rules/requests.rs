@@ -1,14 +1,18 @@
 use gpu_mem_model::Result;
 use gpu_mem_model::placement::node_gres::{Unknown, card_sizes};
+use gpu_mem_model::placement::reach::{NodeFilter, NodeOptions};
 use gpu_mem_model::request::{Request, Scope, Size};
+use gpu_mem_model::retry::{self, Failure};
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_mib, parse_share_mib};
 use proptest::prelude::*;
 
 use crate::{refused, seeded};
 
 fn rewritten(gres: &str) -> Result<Option<String>> {
-    Ok(Request::parse(&[(Scope::Node, gres)], Size::default())?
-        .map(|request| request.as_share("gres/").remove(0)))
+    Ok(
+        Request::parse(&[(Scope::Node, gres)], Size::default(), None)?
+            .map(|request| request.as_share("gres/").remove(0)),
+    )
 }
 
 #[test]
@@ -110,7 +114,7 @@ fn lists_that_are_refused() {
         "longer than 1024",
     );
     refused(
-        Request::parse(&[(Scope::Job, "gpu_mem:8G")], Size::default()),
+        Request::parse(&[(Scope::Job, "gpu_mem:8G")], Size::default(), None),
         "--gres=gpu_mem:8192",
     );
 }
@@ -123,9 +127,10 @@ fn whole_gpus_take_the_place_of_a_share() {
             (Scope::Task, "cpu=2,gres/gpu_mem:t4:1G"),
         ],
         Size::default(),
+        None,
     );
     assert_eq!(
-        request.unwrap().unwrap().as_whole_gpus("gres/", 2),
+        request.unwrap().unwrap().as_whole_gpus("gres/", "2"),
         ["nic:1,gres/gpu:t4:2", "cpu=2"]
     );
 }
@@ -183,5 +188,54 @@ proptest! {
         if let Err(refusal) = rewritten(&format!("gpu_mem:{text}")) {
             prop_assert!(!refusal.to_string().contains(char::is_control), "{refusal:?}");
         }
+    }
+}
+
+#[test]
+fn a_constraint_admits_the_nodes_that_slurm_would() {
+    for (constraint, features, is_admitted) in [
+        ("a", "b,a", true),
+        ("a", "ab", false),
+        ("a&b", "a", false),
+        ("a,b", "a,b", true),
+        ("a|b", "b", true),
+        ("[a|b]", "c", false),
+        ("a|b&c", "a", false),
+        ("a|(b&c)", "a", true),
+        ("(a|b)&(c|d)", "b,d", true),
+        ("(a|b)&(c|d)", "a,b", false),
+        ("[a*1&b*2]", "", true),
+    ] {
+        let options = NodeOptions {
+            constraint: Some(constraint.to_owned()),
+            ..NodeOptions::default()
+        };
+        let filter = NodeFilter::new(&options, (None, None));
+        assert_eq!(
+            filter.admits("n1", features),
+            is_admitted,
+            "{constraint} on {features}"
+        );
+    }
+}
+
+#[test]
+fn a_retry_at_least_doubles_and_the_last_has_all_that_it_may() {
+    let next = |needed, retries: u64, allowed| {
+        let comment = retry::with_answer(&retry::with_retries("the site's  own", retries), allowed);
+        assert!(comment.starts_with("the site's  own "));
+        Failure::new(1000, needed, 8000, &comment).next_share_mib()
+    };
+    assert_eq!(next(1001, 0, 9000), Ok(2000));
+    assert_eq!(next(3000, 1, 9000), Ok(3300));
+    assert_eq!(next(7900, 0, 9000), Ok(8000));
+    assert_eq!(next(1001, 0, 1500), Ok(1500));
+    assert_eq!(next(1001, 2, 9000), Ok(8000));
+    for (outcome, words) in [
+        (next(1001, 3, 9000), "tried again 3 times"),
+        (next(8001, 0, 9000), "--gpu-mem-retry allows only 8000"),
+        (next(1600, 0, 1500), "your limits allow only 1500"),
+    ] {
+        assert!(outcome.unwrap_err().contains(words), "{words}");
     }
 }

@@ -2,22 +2,28 @@
 //!
 //! The controller cannot do this alone: srun sends its own request again for the step.
 
-use std::cell::OnceCell;
+mod as_asked;
+mod cluster;
+mod per_gpu;
+
 use std::env;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpu_mem_model::node::environment::{
     PER_GPU_VARIABLE, SHARE_VARIABLE, Target, step_limit_variable,
 };
-use gpu_mem_model::placement::cluster::{Cluster, Node, StoredJob};
+use gpu_mem_model::placement::reach::NodeOptions;
 use gpu_mem_model::request::{
-    Decision, EnclosingJob, FOR_WHOLE_GPUS, RawRequest, Scope, Size, Stage, decide,
+    Decision, EnclosingJob, RawRequest, Scope, Share, Size, Stage, decide,
 };
-use gpu_mem_model::{GPU, Result, hostlist, refuse};
+use gpu_mem_model::{GPU, Result, hostlist, retry};
 
-use crate::slurm::conf::SLURM_VERSION;
+use crate::slurm::conf::{Conf, SLURM_VERSION};
 use crate::slurm::hooks::cli_filter::CliFilterPlugin;
 use crate::slurm::options::Options;
-use crate::slurm::{process, rpc};
+use crate::slurm::process;
+use as_asked::AsAsked;
+use cluster::RemoteCluster;
 
 /// The options that can name GPUs. Those that start with `gpus` hold only `[type:]count`.
 const LISTS: [(&str, Scope); 6] = [
@@ -33,12 +39,22 @@ const GPU_BINDINGS: [&str; 2] = ["gpu-bind", "accel-bind"];
 pub struct CliFilter;
 
 impl CliFilterPlugin for CliFilter {
-    fn before_submit(options: &mut Options) -> Result {
+    /// A job that is submitted from another inherits none of its options.
+    fn before_options() {
+        as_asked::forget();
+        process::unset_variable(retry::VARIABLE);
+    }
+
+    fn before_submit(options: &mut Options, component: u32, conf: Conf) -> Result {
+        // Only srun has `--jobid`, and reads it from the environment too.
+        let job_id = options.get("jobid").and_then(|id| id.parse().ok());
+        if job_id.is_some() {
+            as_asked::leave_out_of_step(options)?;
+        }
         let lists = LISTS.map(|(name, scope)| (scope, as_tres_list(options, name)));
         let [mib_on_node, mib_per_gpu] =
             [SHARE_VARIABLE, PER_GPU_VARIABLE].map(|name| env::var(name).ok());
-        // Only srun has `--jobid`, and reads it from the environment too.
-        let stage = match options.get("jobid").and_then(|id| id.parse().ok()) {
+        let stage = match job_id {
             Some(id) => Stage::Step(EnclosingJob {
                 id,
                 mib_on_node: mib_on_node.as_deref(),
@@ -49,25 +65,75 @@ impl CliFilterPlugin for CliFilter {
                 is_srun: options.is_srun(),
             },
         };
-        let is_given = |name: &str| options.get(name).is_some();
+        let (per_gpu, host) = per_gpu::read(options);
         let request = RawRequest {
             stage,
             lists: &lists,
             size: size(options),
             tres_bind: &tres_bind(options),
-            has_gpu_bind: GPU_BINDINGS.into_iter().any(is_given),
+            has_gpu_bind: GPU_BINDINGS.iter().any(|name| options.get(name).is_some()),
             wants_whole_nodes: matches!(
                 options.get("exclusive").as_deref(),
                 Some("exclusive" | "allocation" | "topo")
             ),
-            whole_gpu_option: FOR_WHOLE_GPUS.into_iter().find(|(name, _)| is_given(name)),
+            per_gpu,
+            host,
         };
-        let decision = decide(&request, &RemoteCluster::default(), SLURM_VERSION)?;
-        if let (Stage::Step(job), Some(mib)) = (stage, decision.step_limit_mib) {
-            process::set_variable(&step_limit_variable(job.id), &mib.to_string());
+        let cluster = RemoteCluster::new(conf, node_options(options), request.size, job_id);
+        let decision = decide(&request, &cluster, SLURM_VERSION)?;
+        if let Some(id) = job_id {
+            if let Some(mib) = decision.step_limit_mib {
+                process::set_variable(&step_limit_variable(id), &mib.to_string());
+            }
+            return apply(decision, &lists, options);
         }
-        apply(decision, &lists, options)
+        prepare_retry(options, &decision, component)?;
+        let as_asked = AsAsked::read(options);
+        apply(decision, &lists, options)?;
+        // Slurm names each component's variables apart, and these would speak for all.
+        if component == 0 {
+            as_asked.export(options);
+        }
+        Ok(())
     }
+}
+
+/// `--gpu-mem-retry` is the SPANK plugin's, which has left its value in the environment.
+fn prepare_retry(options: &mut Options, decision: &Decision, component: u32) -> Result {
+    static IS_GIVEN: AtomicBool = AtomicBool::new(false);
+    let most_mib = env::var(retry::VARIABLE)
+        .ok()
+        .and_then(|mib| mib.parse().ok());
+    if !IS_GIVEN.fetch_or(most_mib.is_some(), Ordering::Relaxed) && most_mib.is_none() {
+        return Ok(());
+    }
+    let scopes = LISTS.iter().map(|(_, scope)| *scope);
+    let lists: Vec<_> = scopes.zip(&decision.lists).collect();
+    let asking = retry::Asking {
+        most_mib: most_mib.unwrap_or(0),
+        share: Share::of_job(&lists),
+        is_batch: options.is_sbatch(),
+        is_heterogeneous: component > 0,
+        forbids_requeue: options.get("no-requeue").as_deref() == Some("no-requeue"),
+    };
+    asking.check()?;
+    options.set("requeue", "yes")?;
+    // Otherwise the next run would wipe out why there is one.
+    if options.get("open-mode").is_none() {
+        options.set("open-mode", "append")?;
+    }
+    Ok(())
+}
+
+fn node_options(options: &Options) -> NodeOptions {
+    NodeOptions {
+        partitions: options.get("partition"),
+        constraint: options.get("constraint"),
+        nodelist: options.get("nodelist"),
+        exclude: options.get("exclude"),
+        reservation: options.get("reservation"),
+    }
+    .without_empty()
 }
 
 /// From 23.11, `--gpu-bind` is another way to set the same value.
@@ -84,13 +150,20 @@ fn tres_bind(options: &Options) -> String {
 }
 
 fn size(options: &Options) -> Size {
-    // The least of a range such as `2-4`.
-    let number = |name| options.get(name)?.split(['-', ',']).next()?.parse().ok();
+    // A range such as `2-4`, a list such as `2,4`, or a range with a stride such as `2-8:2`.
+    let nodes = options.get("nodes").unwrap_or_default();
+    let range = nodes.split(':').next().unwrap_or_default();
+    let counts = || {
+        range
+            .split(['-', ','])
+            .filter_map(|count| count.parse().ok())
+    };
     let named = || Some(hostlist::count(&options.get("nodelist")?).ok()? as u64);
     Size {
-        nodes: number("nodes").or_else(named),
-        tasks: number("ntasks"),
-        tasks_per_node: number("ntasks-per-node"),
+        nodes: counts().min().or_else(named),
+        most_nodes: counts().max(),
+        tasks: options.number("ntasks"),
+        tasks_per_node: options.number("ntasks-per-node"),
     }
 }
 
@@ -129,6 +202,15 @@ fn apply(decision: Decision, old_lists: &[(Scope, String)], options: &mut Option
             .collect();
         options.set("exclude", &all.join(","))?;
     }
+    if let Some(prefix) = decision.comment_prefix {
+        options.set(
+            "comment",
+            &(prefix + &options.get("comment").unwrap_or_default()),
+        )?;
+    }
+    if let Some(amounts) = decision.host {
+        per_gpu::replace(options, amounts)?;
+    }
     let lists = || LISTS.iter().zip(old_lists).zip(&decision.lists);
     if lists().any(|((_, (_, old)), new)| new != old) {
         // These come first: on 23.11, clearing `--gpus-per-task` also clears `--tres-per-task`.
@@ -139,43 +221,4 @@ fn apply(decision: Decision, old_lists: &[(Scope, String)], options: &mut Option
         }
     }
     Ok(())
-}
-
-/// The cluster as the controller shows it to a user. The common requests ask it nothing.
-#[derive(Default)]
-struct RemoteCluster {
-    /// Each node's name and `Gres=` value, or `None` if the controller did not answer.
-    nodes: OnceCell<Option<Vec<(String, String)>>>,
-}
-
-struct RemoteNode<'a> {
-    name: &'a str,
-    gres: &'a str,
-}
-
-impl Cluster for RemoteCluster {
-    fn nodes(&self) -> Result<impl Iterator<Item = impl Node>> {
-        let Some(nodes) = self.nodes.get_or_init(rpc::node_gres) else {
-            refuse!(
-                Daemon,
-                "cannot ask the controller which GPUs it has",
-                "check `scontrol ping`"
-            );
-        };
-        Ok(nodes.iter().map(|(name, gres)| RemoteNode { name, gres }))
-    }
-
-    fn job(&self, id: u32) -> Option<StoredJob> {
-        rpc::job(id)
-    }
-}
-
-impl Node for RemoteNode<'_> {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn gres(&self) -> &str {
-        self.gres
-    }
 }
