@@ -8,9 +8,10 @@ CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PLUGIN_DIR=$(STOCK_PLU
 TEST_PROGRAMS := $(addprefix build/test/,cuda-client check-discovery driver-rules measure-use time-calls)
 SIMULATED := build/test/libnvidia-ml.so.1 build/test/libcuda.so.1
 PYTHON_ENV := build/python
+WORKFLOW_ENV := build/workflow-tools
 
 .PHONY: demo test bench test-valgrind test-upgrade test-tools test-matrix test-compose test-packages test-driver \
-	test-containers test-cgroup-v2 cluster cluster-down abi-check lint
+	test-containers test-cgroup-v2 test-workflows test-monitoring cluster cluster-down abi-check lint
 
 test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
 
@@ -28,8 +29,8 @@ $(TEST_PROGRAMS) &: $(SHARED_SOURCES) $(call sources,test-gpu/src)
 	install -D -t build/test $(addprefix $(RELEASE)/,$(notdir $(TEST_PROGRAMS)))
 
 # These start make again, as Slurm's version is known only once it is installed.
-demo test bench test-valgrind test-upgrade:
-	scripts/install-deps build cluster $(filter test,$@) $(if $(filter test-valgrind,$@),valgrind)
+demo test bench test-valgrind test-upgrade test-workflows test-monitoring:
+	scripts/install-deps build cluster $(filter test valgrind monitoring,$(@:test-%=%)) $(if $(filter bench,$@),database)
 	$(MAKE) run-$@
 
 run-demo run-bench: run-%: test-tools
@@ -45,6 +46,12 @@ run-test: test-tools
 
 run-test-valgrind: test-tools
 	tests=$$(scripts/test-binary valgrind) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --nocapture
+
+run-test-monitoring: test-tools
+	tests=$$(scripts/test-binary monitoring) && $(AS_ROOT) $(CLUSTER_ENV) $$tests
+
+run-test-workflows: test-tools $(WORKFLOW_ENV)/ready
+	tests=$$(scripts/test-binary tools) && $(AS_ROOT) $(CLUSTER_ENV) WORKFLOW_TOOLS_DIR=$(abspath $(WORKFLOW_ENV)) $$tests
 
 # The releases whose jobs must outlive an upgrade. They are built from this repository's history.
 FIRST_RELEASE := build/release-6ed6593
@@ -93,9 +100,11 @@ abi-check:
 	abi-check/run $(or $(SLURM_SOURCE),$(error Set SLURM_SOURCE to a Slurm source tree))
 
 $(PYTHON_ENV)/ready: test-gpu/simulated-driver/tests/requirements.txt
+$(WORKFLOW_ENV)/ready: test-cluster/tests/tools/requirements.txt
+$(PYTHON_ENV)/ready $(WORKFLOW_ENV)/ready:
 	scripts/install-deps python
-	python3 -m venv $(PYTHON_ENV)
-	$(PYTHON_ENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $^
 	touch $@
 
 # NVIDIA's real libcuda, in the newest build of each major version.

@@ -35,6 +35,11 @@ const LISTS: [(&str, Scope); 6] = [
     ("gpus-per-task", Scope::Task),
 ];
 const GPU_BINDINGS: [&str; 2] = ["gpu-bind", "accel-bind"];
+/// Slurm's own copies of `--gpu-mem-retry`, from which a command would read it again.
+const SLURMS_RETRY_VARIABLES: [&str; 2] = [
+    "_SLURM_SPANK_OPTION_gpu_mem_gpu_mem_retry",
+    "SLURM_SPANK__SLURM_SPANK_OPTION_gpu_mem_gpu_mem_retry",
+];
 
 pub struct CliFilter;
 
@@ -42,7 +47,9 @@ impl CliFilterPlugin for CliFilter {
     /// A job that is submitted from another inherits none of its options.
     fn before_options() {
         as_asked::forget();
-        process::unset_variable(retry::VARIABLE);
+        for name in [retry::VARIABLE].iter().chain(&SLURMS_RETRY_VARIABLES) {
+            process::unset_variable(name);
+        }
     }
 
     fn before_submit(options: &mut Options, component: u32, conf: Conf) -> Result {

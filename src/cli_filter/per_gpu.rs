@@ -73,6 +73,10 @@ pub fn replace(options: &mut Options, amounts: HostAmounts) -> Result {
         ),
         ("mem", amounts.mem_per_node_mib),
         ("mem-per-cpu", amounts.mem_per_cpu_mib),
+        (
+            "ntasks",
+            amounts.tasks.filter(|_| options.get("ntasks").is_none()),
+        ),
         ("ntasks-per-node", amounts.tasks_per_node),
     ] {
         if let Some(amount) = amount {

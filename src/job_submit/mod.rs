@@ -5,8 +5,8 @@ mod cluster;
 
 use gpu_mem_model::request::whole_nodes::split_comment;
 use gpu_mem_model::request::{
-    Decision, PerGpu, RawRequest, Scope, Stage, Update, decide, largest_allowed_mib, mentions,
-    respell,
+    Decision, PerGpu, RawRequest, Scope, Size, Stage, Update, decide, largest_allowed_mib,
+    mentions, respell,
 };
 use gpu_mem_model::{GPU_MEM, Result, retry};
 
@@ -56,17 +56,22 @@ impl JobSubmitPlugin for JobSubmit {
         let kept_share = (share.as_ref()).filter(|share| {
             job.is_pending() && changes.changes_placement() && !is_replaced(share.cards.scope())
         });
+        // The copy is costly, and most updates have nothing to do with us.
+        let stored = match has_new_share
+            || share.is_some() && job.is_pending() && changes.changes_placement()
+        {
+            true => job.as_asked(),
+            false => Asked::default(),
+        };
+        let stored_lists = stored.scoped_lists();
         let stage = Stage::Update(Update {
             resizes_launching_share: share.is_some()
                 && update.sets_node_count()
                 && job.has_launching_step(controller.conf),
             kept_share,
+            stored_lists: &stored_lists,
+            has_options_for_each_gpu: stored.per_gpu != PerGpu::default(),
         });
-        // The copy is costly, and most updates have nothing to do with us.
-        let stored = match has_new_share || kept_share.is_some() {
-            true => job.as_asked(),
-            false => Asked::default(),
-        };
         let asked = stored.clone().with_update(changes);
         if kept_share.is_none() {
             // Any GPUs that the job has asked for in another list become the new share's cards.
@@ -128,9 +133,11 @@ fn apply(decision: Decision, job: &mut JobDesc, asked: &Asked, stored: &Asked) {
         job.set_partitions(names);
     }
     if let Some(amounts) = decision.host {
-        job.set_host_amounts(amounts, asked.size.least_tasks());
-        if asked.per_gpu != PerGpu::default() {
-            job.clear_per_gpu((stored.per_gpu != PerGpu::default()).then_some(""));
-        }
+        let size = Size {
+            tasks_per_node: amounts.tasks_per_node.or(asked.size.tasks_per_node),
+            ..asked.size
+        };
+        job.set_host_amounts(amounts, size.least_tasks());
+        job.clear_per_gpu();
     }
 }

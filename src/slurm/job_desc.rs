@@ -129,12 +129,7 @@ impl Asked {
                 account: new.owner.account.or(old.owner.account),
                 qos: new.owner.qos.or(old.owner.qos),
             },
-            per_gpu: PerGpu {
-                cpus: new.per_gpu.cpus.or(old.per_gpu.cpus),
-                mem_mib: new.per_gpu.mem_mib.or(old.per_gpu.mem_mib),
-                tasks: new.per_gpu.tasks,
-                sets_frequency: new.per_gpu.sets_frequency || old.per_gpu.sets_frequency,
-            },
+            per_gpu: new.per_gpu,
             wants_whole_nodes: new.wants_whole_nodes.or(old.wants_whole_nodes),
             ..old
         }
@@ -211,10 +206,9 @@ impl<'a> JobDesc<'a> {
         self.0.max_nodes = self.0.min_nodes;
     }
 
-    /// `nothing` is what clears a list: in an update, null would keep the job's.
-    pub fn clear_per_gpu(&mut self, nothing: Option<&str>) {
-        field!(self.cpus_per_tres).set(nothing);
-        field!(self.mem_per_tres).set(nothing);
+    pub fn clear_per_gpu(&mut self) {
+        field!(self.cpus_per_tres).set(None);
+        field!(self.mem_per_tres).set(None);
         self.0.ntasks_per_tres = sys::NO_VAL16 as u16;
     }
 

@@ -45,6 +45,13 @@ impl Job<'_> {
         unsafe {
             let copy = sys::copy_job_record_to_job_desc(self.0);
             let asked = Asked::read(&*copy);
+            // Its variables are all in one block, which Slurm's own call would free piece by piece.
+            let mut variables = std::mem::replace(&mut (*copy).environment, std::ptr::null_mut());
+            (*copy).env_size = 0;
+            if !variables.is_null() {
+                sys::slurm_xfree(variables.cast());
+                sys::slurm_xfree((&raw mut variables).cast());
+            }
             sys::slurm_free_job_desc_msg(copy);
             asked
         }

@@ -8,6 +8,7 @@ mod cgroups;
 pub mod churn;
 mod cluster;
 mod compose;
+mod database;
 pub mod driver;
 mod install;
 mod job;

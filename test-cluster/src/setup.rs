@@ -176,6 +176,15 @@ impl Setup {
             .with("CliFilterPlugins=")
     }
 
+    /// Enforces limits from a database, which [`Cluster::start_database`] starts.
+    pub fn accounting(self) -> Self {
+        let tracked = self.settings["GresTypes"].replace(',', ",gres/");
+        self.with("AccountingStorageType=accounting_storage/slurmdbd")
+            .with("AccountingStorageHost=127.0.0.1")
+            .with("AccountingStorageEnforce=limits,qos")
+            .with(&format!("AccountingStorageTRES=gres/{tracked}"))
+    }
+
     /// Adds the partition `urgent`, whose jobs cancel those of `all`.
     pub fn preemption(self) -> Self {
         self.with("PreemptType=preempt/partition_prio")
@@ -248,7 +257,12 @@ impl Setup {
             } else {
                 "Sockets=1 CoresPerSocket=32 "
             };
-            format!("NodeName={name} NodeAddr=127.0.0.1 Port={port} RealMemory=1000 {cores}{line}")
+            let memory = if line.contains("RealMemory") {
+                ""
+            } else {
+                "RealMemory=1000 "
+            };
+            format!("NodeName={name} NodeAddr=127.0.0.1 Port={port} {memory}{cores}{line}")
         });
         let partition = "PartitionName=all Nodes=ALL Default=YES".to_owned();
         let lines: Vec<_> = settings

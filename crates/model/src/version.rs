@@ -54,6 +54,11 @@ impl SlurmVersion {
         self >= Self(24, 11, 1)
     }
 
+    /// Before, the GRES of an update are added to those that the job has.
+    pub fn update_replaces_gres(self) -> bool {
+        self >= Self(23, 2, 6)
+    }
+
     pub fn has_stepmgr(self) -> bool {
         self.is_at_least(24, 5)
     }

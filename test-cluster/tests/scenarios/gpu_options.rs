@@ -39,6 +39,11 @@ const OF_JOBS: &[(&str, Outcome)] = &[
         "-n2 --gpus-per-task=1 --cpus-per-gpu=3",
         RunsFrom23_11("2: 1x500 6cpu 10M"),
     ),
+    ("-n2 --cpus-per-gpu=4", Runs("2: 1x500 4cpu 10M")),
+    (
+        "--ntasks-per-gpu=2 --cpus-per-gpu=6",
+        Runs("2: 1x500 6cpu 10M"),
+    ),
     ("--cpus-per-gpu=70000", Refused("lower --cpus-per-gpu")),
     ("--mem-per-gpu=30", Runs("1: 1x500 1cpu 30M")),
     (
@@ -65,7 +70,10 @@ const OF_JOBS: &[(&str, Outcome)] = &[
         RunsFrom23_11("2: 1x500 2cpu 10M"),
     ),
     ("--gpu-freq=high", Refused("leave it out")),
-    ("--gres-flags=enforce-binding", Runs("1: 1x500 1cpu 10M")),
+    (
+        "-n1 --gres-flags=enforce-binding",
+        Runs("1: 1x500 1cpu 10M"),
+    ),
     ("--gres-flags=disable-binding", Runs("1: 1x500 1cpu 10M")),
     ("--gres=gpu_mem:25%", Runs("1: 1x1000 1cpu 10M")),
     (
@@ -281,11 +289,11 @@ fn a_script_reads_the_options_in_slurms_variables_and_passes_none_on() {
     let job = cluster.submit_script(
         "--gpus=1 --cpus-per-gpu=4 --mem-per-gpu=1G --gres=gpu_mem:1000",
         &format!(
-            "{show}; srun --cpus-per-gpu=2 --mem-per-gpu=300 sh -c 'echo $SLURM_CPUS_PER_TASK,$SLURM_MEM_PER_NODE'
+            "{show}; srun --cpus-per-gpu=2 --mem-per-gpu=300 sh -c 'scontrol show step $SLURM_JOB_ID.0 | grep -Eo \"(cpu|,mem)=[0-9]+M?\" | xargs'
              sbatch -Q -o inner --wrap='echo [$SLURM_GPUS$SLURM_CPUS_PER_GPU$SLURM_MEM_PER_GPU]'"
         ),
     );
-    assert_eq!(job.runs().output(), "1,4,1024,4,1024\n2,300");
+    assert_eq!(job.runs().output(), "1,4,1024,4,1024\ncpu=2 ,mem=300M");
     assert_eq!(cluster.wait_for("cat inner"), "[]");
     let from_outside = format!(
         "srun --jobid={} --gpus=1 --cpus-per-gpu=1 {ROOT}/probe ''",
@@ -304,10 +312,36 @@ fn a_script_reads_the_options_in_slurms_variables_and_passes_none_on() {
 #[test]
 fn the_controller_takes_the_options_for_each_gpu_too() {
     let cluster = start();
-    let updated = cluster.submit("--hold --gpus=1 --cpus-per-gpu=3 --mem-per-gpu=30");
+    let whole = cluster.submit("--hold --gpus=1 --mem-per-gpu=30");
     cluster
         .user(&format!(
-            "scontrol update job={0} Gres=gpu_mem:25% && scontrol release {0}",
+            "scontrol update job={} Gres=gpu_mem:25%",
+            whole.id
+        ))
+        .refused("");
+    assert!(cluster.log("slurmctld").contains("again"));
+    let updated = cluster.submit("--hold --gpus=1");
+    if !slurm_is_at_least("23.02.6") {
+        cluster
+            .user(&format!(
+                "scontrol update job={} Gres=gpu_mem:25%",
+                updated.id
+            ))
+            .refused("");
+        assert!(
+            cluster
+                .log("slurmctld")
+                .contains("keeps a job's earlier GRES")
+        );
+    }
+    let updated = if slurm_is_at_least("23.02.6") {
+        updated
+    } else {
+        cluster.submit("--hold --gres=gpu_mem:100")
+    };
+    cluster
+        .user(&format!(
+            "scontrol update job={0} Gres=gpu_mem:25% CpusPerTres=gres:gpu:3 MemPerTres=gres:gpu:30 && scontrol release {0}",
             updated.id
         ))
         .ok();

@@ -18,6 +18,7 @@ mod gpu_plugin;
 mod harness;
 mod hooks;
 mod least_harm;
+mod limited_requests;
 mod lost_environment;
 mod odd_setups;
 mod other_filters;

@@ -38,30 +38,30 @@ fn runs_until(job: &Job<Cluster>, state: &str) -> String {
 fn a_job_that_fails_for_want_of_memory_runs_again_with_more() {
     let cluster = start();
     let usual = "--gres=gpu_mem:1000 --gpu-mem-retry=6000";
-    let enough = submit(&cluster, usual, "train alloc:2900");
+    let enough = submit(&cluster, usual, "train alloc:3000");
     let elsewhere = submit(
         &cluster,
         &format!("-N2 {usual}"),
-        "srun -r1 -N1 -n1 train alloc:1000",
+        "srun -r1 -N1 -n1 train alloc:1100",
     );
     let growing = submit(
         &cluster,
         "--gres=gpu_mem:200 --gpu-mem-retry=7000",
-        "train alloc:$SLURM_GPU_MEM_PER_GPU",
+        "train alloc:$((SLURM_GPU_MEM_PER_GPU + 1))",
     );
-    let past_option = submit(&cluster, usual, "train alloc:6000");
+    let past_option = submit(&cluster, usual, "train alloc:6001");
     let past_cards = submit(
         &cluster,
         "--gres=gpu_mem:1000 --gpu-mem-retry=40G",
-        "train alloc:8000",
+        "train alloc:8001",
     );
-    let coping = submit(&cluster, usual, "train alloc:2900 || true");
+    let coping = submit(&cluster, usual, "train alloc:3000 || true");
     let broken = submit(&cluster, usual, "train alloc:100; false");
-    let unasked = submit(&cluster, "--gres=gpu_mem:1000", "train alloc:2900");
+    let unasked = submit(&cluster, "--gres=gpu_mem:1000", "train alloc:3000");
     let cancelled = submit(
         &cluster,
         usual,
-        "train alloc:2900; scancel $SLURM_JOB_ID; sleep 600",
+        "train alloc:3000; scancel $SLURM_JOB_ID; sleep 600",
     );
     let array = submit(
         &cluster,
@@ -76,7 +76,7 @@ fn a_job_that_fails_for_want_of_memory_runs_again_with_more() {
         submit(
             &cluster,
             &format!("-n1 --gpus-per-task=2 {usual}"),
-            "srun train alloc:1000",
+            "srun train alloc:1100",
         )
     });
 
@@ -147,5 +147,6 @@ fn the_option_is_refused_where_it_could_do_nothing_and_is_not_inherited() {
         "#SBATCH --gres=gpu_mem:1G --gpu-mem-retry=2g\nsrun true && sbatch -Q -o inner --wrap='echo [$SLURM_GPU_MEM_RETRY]'",
     );
     assert_eq!(job.variable("SLURM_GPU_MEM_RETRY").unwrap(), "2048");
+    assert!(!job.output().contains("error"), "{}", job.output());
     assert_eq!(cluster.wait_for("cat inner"), "[]");
 }

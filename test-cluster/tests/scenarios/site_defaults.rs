@@ -71,6 +71,7 @@ fn defaults_for_each_gpu_come_in_proportion_to_the_share() {
         ("--gres=gpu_mem:100", "1 12M"),
         ("--gres=gpu_mem:4000", "8 500M"),
         ("--gres=gpu_mem:50% -p lean", "4 50M"),
+        ("--gres=gpu_mem:50% -n2", "4 250M"),
         ("--gres=gpu_mem:50% -c1", "1 250M"),
         ("--gres=gpu_mem:50% --cpus-per-gpu=1", "1 250M"),
         ("--gres=gpu_mem:50% --mem=70", "4 70M"),

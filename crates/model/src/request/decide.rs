@@ -148,7 +148,11 @@ fn in_update(
             "try again once it has run for MessageTimeout, which is 10 seconds unless the site has changed it"
         );
     }
-    let (mut request, is_new) = match (read(raw, raw.lists, cluster)?, update.kept_share) {
+    let asked = read(raw, raw.lists, cluster)?;
+    if !slurm.update_replaces_gres() && update.kept_share.is_none() {
+        check_same_gres(raw, update, asked.as_ref())?;
+    }
+    let (mut request, is_new) = match (asked, update.kept_share) {
         (None, None) => return Ok(Decision::default()),
         (Some(request), None) => (request, true),
         (Some(_), Some(_)) => refuse!(
@@ -166,11 +170,18 @@ fn in_update(
             false,
         ),
     };
+    if update.has_options_for_each_gpu {
+        refuse!(
+            Request,
+            "the job has options for each GPU, such as --mem-per-gpu, which Slurm lets no update take away",
+            "submit it again, with the share"
+        );
+    }
     if raw.wants_whole_nodes || cluster.gives_only_whole_nodes() {
         refuse!(
             Request,
             "the job would get whole nodes, on which a share never starts",
-            "change its request to Gres=gpu:1 as well, or submit it again"
+            "submit it again, for whole GPUs"
         );
     }
     check_can_run(&request.share, raw.size, cluster, slurm)?;
@@ -194,6 +205,25 @@ fn in_update(
         partitions: cluster.partitions_that_share_nodes(),
         ..Decision::default()
     })
+}
+
+/// Whole GPUs, and shares of each type, are different GRES to Slurm.
+fn check_same_gres(raw: &RawRequest, update: Update, asked: Option<&Request>) -> Result {
+    let has_gpus = |lists: &[(Scope, String)]| lists.iter().any(|(_, list)| asks_for_gpus(list));
+    let is_other = match (Share::of_job(update.stored_lists), asked) {
+        (Some(old), Some(new)) => old.gpu_type != new.share.gpu_type && old.gpu_type.is_some(),
+        (Some(_), None) => has_gpus(raw.lists),
+        (None, Some(_)) => has_gpus(update.stored_lists),
+        (None, None) => false,
+    };
+    if is_other {
+        refuse!(
+            Request,
+            "Slurm before 23.02.6 keeps a job's earlier GRES beside those of an update",
+            "to change between whole GPUs, shares or their types, submit the job again"
+        );
+    }
+    Ok(())
 }
 
 fn check_slurm_counts(share: &Share, slurm: SlurmVersion) -> Result {

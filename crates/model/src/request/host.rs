@@ -32,6 +32,8 @@ pub fn as_asked(raw: &RawRequest, request: &Request) -> Result<HostAmounts> {
     let is_step = matches!(raw.stage, Stage::Step(_));
     let amounts = HostAmounts {
         tasks_per_node,
+        // Given CPUs for each task and no number of tasks, srun would fill the job's CPUs with them.
+        tasks: (is_step && raw.per_gpu.cpus.is_some()).then(|| size.least_tasks()),
         ..for_cards(raw.per_gpu, cards, size, raw.host, is_step)
     };
     let counts = [amounts.cpus_per_node, amounts.cpus_per_task, tasks_per_node];
@@ -79,9 +81,13 @@ pub fn with_site_defaults(
         Cards::OneForAllTasks => Cards::PerTask(1),
         cards => cards,
     };
+    let size = Size {
+        tasks_per_node: asked.tasks_per_node.or(raw.size.tasks_per_node),
+        ..raw.size
+    };
     Ok(HostAmounts {
         tasks_per_node: asked.tasks_per_node,
-        ..for_cards(per_gpu, cards, raw.size, raw.host, false)
+        ..for_cards(per_gpu, cards, size, raw.host, false)
     })
 }
 
@@ -131,20 +137,22 @@ fn for_cards(per_gpu: PerGpu, cards: Cards, size: Size, host: Host, is_step: boo
                 ..HostAmounts::default()
             }
         }
-        // Slurm has no count of CPUs for a step's node.
-        _ if is_step => {
-            let spread = |tasks: u64| tasks.div_ceil(size.node_count().unwrap_or(1));
-            let tasks = size.tasks.map(spread).or(size.tasks_per_node).unwrap_or(1);
+        _ => {
+            let nodes = size.node_count().unwrap_or(1);
+            // Slurm gives a node's least CPUs only to a job with no number of tasks. Otherwise they go by
+            // the task: a job's are enough on its emptiest node, and a step's fit on its fullest.
+            let for_task = |cpus: u64| match (is_step, size.tasks.or(size.tasks_per_node)) {
+                (true, _) => Some((cpus / size.least_tasks().div_ceil(nodes).max(1)).max(1)),
+                (false, Some(_)) => Some(cpus.div_ceil((size.least_tasks() / nodes).max(1))),
+                (false, None) => None,
+            };
+            let cpus_per_task = cpus.and_then(for_task);
             HostAmounts {
-                cpus_per_task: cpus.map(|cpus| (cpus / tasks.max(1)).max(1)),
+                cpus_per_task,
+                cpus_per_node: cpus.filter(|_| cpus_per_task.is_none()),
                 mem_per_node_mib: mem_mib,
                 ..HostAmounts::default()
             }
         }
-        _ => HostAmounts {
-            cpus_per_node: cpus,
-            mem_per_node_mib: mem_mib,
-            ..HostAmounts::default()
-        },
     }
 }

@@ -46,6 +46,8 @@ pub struct HostAmounts {
     pub cpus_per_node: Option<u64>,
     pub mem_per_node_mib: Option<u64>,
     pub mem_per_cpu_mib: Option<u64>,
+    /// Only for a step.
+    pub tasks: Option<u64>,
     pub tasks_per_node: Option<u64>,
 }
 
@@ -97,6 +99,10 @@ pub struct Update<'a> {
     pub resizes_launching_share: bool,
     /// The share of a waiting job, unless the update replaces the list that has it.
     pub kept_share: Option<&'a Share>,
+    /// The job's lists so far, if the update gives or takes a share.
+    pub stored_lists: &'a [(Scope, String)],
+    /// The job was submitted for whole GPUs, with any of [`PerGpu`].
+    pub has_options_for_each_gpu: bool,
 }
 
 /// What srun's environment says of its job. It may be left over from another job, so it only

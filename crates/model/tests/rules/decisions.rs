@@ -26,6 +26,8 @@ const ALLOCATION: Stage = Stage::Submission { is_batch: false };
 const UPDATE: Stage = Stage::Update(Update {
     resizes_launching_share: false,
     kept_share: None,
+    stored_lists: &[],
+    has_options_for_each_gpu: false,
 });
 
 #[derive(Debug, Clone, Default)]
@@ -515,7 +517,7 @@ fn what_slurm_would_get_wrong_is_kept_from_it() {
     }
     let resize = Stage::Update(Update {
         resizes_launching_share: true,
-        kept_share: None,
+        ..Update::default()
     });
     refused(on(NEW, resize, [""; 3]), "has only just started");
 }

@@ -41,9 +41,10 @@ pub fn report(
 type Part = fn() -> bool;
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 10] = [
+    let parts: [(&str, Part); 11] = [
         ("launch", scheduling::launch),
         ("submit", scheduling::submission),
+        ("accounts", scheduling::submission_with_accounts),
         ("boot", scheduling::controller_start),
         ("replay", replay::compare_ways),
         ("status", scheduling::status),

@@ -85,39 +85,74 @@ fn controller_use(cluster: &Cluster) -> (f64, f64) {
 
 const NODE_COUNTS: [usize; 3] = [100, 1_000, 10_000];
 
-/// Jobs that all find room, submitted one by one.
-pub fn submission() -> bool {
+/// Jobs that all find room, submitted one by one. `place` completes "submissions".
+fn compare_submissions(clusters: &[Cluster; 2], rounds: usize, place: &str) -> bool {
     const BATCH: usize = 25;
-    let at = |nodes| {
-        let rounds = if nodes > 1_000 { 12 } else { 60 };
-        let clusters = NAMES.map(|name| without_slurmds(name, nodes).start_controller());
-        let before = clusters.each_ref().map(controller_use);
-        let [ours, stock] = in_turns(rounds, |side| {
-            let sbatch = format!(
-                "sbatch -Q -o /dev/null --gres={}:20000 --wrap=true",
-                NAMES[side]
-            );
-            BATCH as f64
-                / seconds(
-                    &clusters[side],
-                    &format!("for job in {{1..{BATCH}}}; do {sbatch}; done"),
-                )
-        });
-        for cluster in &clusters {
-            cluster.wait_for("squeue -h -t pending | wc -l | grep -x 0");
-        }
-        let [(our_ms, our_mib), (stock_ms, stock_mib)] = [0, 1].map(|side| {
-            let (cpu, mib) = controller_use(&clusters[side]);
-            ((cpu - before[side].0) * 1e3 / (rounds * BATCH) as f64, mib)
-        });
-        let cpu = format!(
-            "controller's CPU for each job on {nodes} nodes, {our_ms:.2} ms against {stock_ms:.2} ms, \
-             in {our_mib:.0} MiB against {stock_mib:.0} MiB"
+    let before = clusters.each_ref().map(controller_use);
+    let [ours, stock] = in_turns(rounds, |side| {
+        let sbatch = format!(
+            "sbatch -Q -o /dev/null --gres={}:20000 --wrap=true",
+            NAMES[side]
         );
-        let rate = format!("submissions on {nodes} nodes, {ours:.0}/s against {stock:.0}/s");
-        report(&cpu, our_ms / stock_ms, ..=1.1) & report(&rate, ours / stock, 0.97..)
+        BATCH as f64
+            / seconds(
+                &clusters[side],
+                &format!("for job in {{1..{BATCH}}}; do {sbatch}; done"),
+            )
+    });
+    for cluster in clusters {
+        cluster.wait_for("squeue -h -t pending | wc -l | grep -x 0");
+    }
+    let [(our_ms, our_mib), (stock_ms, stock_mib)] = [0, 1].map(|side| {
+        let (cpu, mib) = controller_use(&clusters[side]);
+        ((cpu - before[side].0) * 1e3 / (rounds * BATCH) as f64, mib)
+    });
+    let cpu = format!(
+        "controller's CPU for each job {place}, {our_ms:.2} ms against {stock_ms:.2} ms, \
+         in {our_mib:.0} MiB against {stock_mib:.0} MiB"
+    );
+    let rate = format!("submissions {place}, {ours:.0}/s against {stock:.0}/s");
+    report(&cpu, our_ms / stock_ms, ..=1.1) & report(&rate, ours / stock, 0.97..)
+}
+
+pub fn submission() -> bool {
+    let at = |nodes| {
+        let clusters = NAMES.map(|name| without_slurmds(name, nodes).start_controller());
+        compare_submissions(
+            &clusters,
+            if nodes > 1_000 { 12 } else { 60 },
+            &format!("on {nodes} nodes"),
+        )
     };
     NODE_COUNTS.map(at).into_iter().all(|holds| holds)
+}
+
+/// 100 accounts of 100 users. The one who submits is the last of them, and has limits on GPUs and on
+/// their counterpart from an account and from a QOS.
+pub fn submission_with_accounts() -> bool {
+    let clusters = NAMES.map(|name| {
+        let cluster = without_slurmds(name, 1_000).accounting().prepare();
+        cluster.start_database();
+        // It adds the TRES to the database.
+        cluster.start_controller();
+        let limit = format!("gres/gpu=8000,gres/{name}={}", 8000 * CARD_MIB);
+        cluster
+            .admin(&format!(
+                "set -e; for lab in {{1..100}}; do
+                   sacctmgr -iQ add account lab$lab
+                   sacctmgr -iQ add user $(seq -s, -f user$lab-%g 100) account=lab$lab
+                 done
+                 sacctmgr -iQ add user bin account=lab100
+                 sacctmgr -iQ modify account lab100 set GrpTRES={limit}
+                 sacctmgr -iQ modify qos normal set MaxTRESPerUser={limit}"
+            ))
+            .ok();
+        cluster.wait_for(
+            "scontrol -o show assoc_mgr flags=assoc | grep -c UserName=. | awk '$1 > 10000'",
+        );
+        cluster
+    });
+    compare_submissions(&clusters, 100, "with 10,000 associations")
 }
 
 /// The controller's CPU from its start until it answers, in which it loads each cloud node's cards.
