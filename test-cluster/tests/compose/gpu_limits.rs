@@ -54,7 +54,10 @@ fn a_user_who_may_have_one_gpu_gets_one_cards_worth_of_shares() {
 
     let waiting = cluster.submit("--hold --gres=gpu_mem:1G");
     let moved = cluster.user(&format!("scontrol update job={} qos=one", waiting.id));
-    assert!(!moved.success, "{moved:?}");
+    // 22.05 passes no message on.
+    let says_why =
+        moved.stderr.contains(NO_COUNTERPART) || moved.stderr.contains("Invalid generic resource");
+    assert!(!moved.success && says_why, "{moved:?}");
     assert_eq!(waiting.field("%q"), "normal");
     waiting.cancel();
 
@@ -119,10 +122,8 @@ fn every_limit_of_every_owner_gets_its_counterpart() {
         &cluster,
         &format!("add qos part set {}{}", all(common), all(of_qos)),
     );
-    eventually("the controller has the QOS", || {
-        let made = cluster.admin("scontrol update partition=urgent qos=part");
-        made.success.then_some(())
-    });
+    let give_qos = "scontrol update partition=urgent qos=part && echo done";
+    cluster.wait_for(give_qos);
     let requests = ["-A team", "-A team -p urgent", "-p urgent"]
         .map(|options| format!("{options} -t 1 --gres=gpu_mem:1G"));
     for request in &requests {
@@ -132,7 +133,9 @@ fn every_limit_of_every_owner_gets_its_counterpart() {
 
     let commands = run_what_limits_prints(&cluster);
     // The parent, the user's own limit and the QOS. What is inherited needs none.
-    assert_eq!(commands.lines().count(), 3, "{commands}");
+    assert_eq!(commands.matches("sacctmgr").count(), 3, "{commands}");
+    // They end with a reconfigure, after which the partition is as slurm.conf has it.
+    cluster.wait_for(give_qos);
     assert_eq!(
         commands
             .matches(&format!("gres/gpu_mem={}", 2 * CARD_MIB))

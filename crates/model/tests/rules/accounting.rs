@@ -151,6 +151,13 @@ fn a_type_that_slurm_would_not_count_is_limited_with_all() {
     let (plan, _) = judge(slurm_conf, "", &[], &[qos("q", "gres/gpu:t4=1,gres/gpu=2")]);
     assert_eq!(settings(&plan), ["MaxTRESPerUser=gres/gpu_mem=1000"]);
     assert!(plan.notes[0].contains("gpu_mem:t4:MIB"));
+    let (plan, _) = judge(
+        slurm_conf,
+        "",
+        &[],
+        &[qos("q", "gres/gpu:t4=1,gres/gpu_mem:t4=1000")],
+    );
+    assert_eq!(settings(&plan), ["MaxTRESPerUser=gres/gpu_mem=1000"]);
 }
 
 #[test]

@@ -12,7 +12,10 @@ pub type Counts = BTreeMap<Option<String>, u64>;
 /// What lets shares hold as much memory as the limit's GPUs have. `cards` are those in its reach.
 pub fn missing(limit: &Limit, cards: &BTreeSet<CardKind>) -> Counts {
     let mut counts = Counts::new();
-    for (gpu_type, gpus) in limit.uncovered() {
+    if limit.gpu_mem.iter().any(|(gpu_type, _)| gpu_type.is_none()) {
+        return counts;
+    }
+    for entry @ (gpu_type, gpus) in &limit.gpus {
         let limited =
             || (cards.iter()).filter(|card| gpu_type.is_none() || card.gpu_type == *gpu_type);
         // With any smaller size, a limit of one GPU would forbid a share that fits one.
@@ -21,6 +24,9 @@ pub fn missing(limit: &Limit, cards: &BTreeSet<CardKind>) -> Counts {
         };
         // A limit on a type that some nodes do not count would not hold there.
         let is_counted = limited().all(|card| card.has_typed_count);
+        if gpu_type.is_some() && is_counted && !limit.uncovered().any(|other| other == entry) {
+            continue;
+        }
         // sacctmgr reads a signed number.
         let mib = gpus.saturating_mul(card_mib).min(i64::MAX as u64);
         let count = counts.entry(gpu_type.clone().filter(|_| is_counted));

@@ -84,6 +84,11 @@ pub fn queries(cluster: &str) -> [Vec<String>; 2] {
     ]
 }
 
+/// A `Grp` limit is not: it holds for all the children together.
+pub(super) fn is_inherited(limit: &str) -> bool {
+    limit.starts_with("Max")
+}
+
 fn parse_limit(list: &str) -> Limit {
     let mut limit = Limit::default();
     for (name, count) in items(list).filter_map(|item| item.split_once('=')) {
@@ -166,10 +171,10 @@ impl Database {
         Ok(())
     }
 
-    /// A record's own limit, with the counts of `gpu_mem` that it inherits. Only `Max` limits are inherited.
+    /// A record's own limit, with the counts of `gpu_mem` that it inherits.
     pub(super) fn with_inherited(&self, record: &Record, name: &str, own: &Limit) -> Limit {
         let mut limit = own.clone();
-        if name.starts_with("Max") {
+        if is_inherited(name) {
             let parent =
                 |record: &&Record| Some(&self.records[*self.positions.get(&record.parent?)?]);
             // The bound ends a loop in a damaged database.

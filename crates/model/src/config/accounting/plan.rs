@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::billing::{self, Rebilling};
 use super::cards::{self, CardKind};
 use super::counterparts::{self, Counts};
-use super::database::{Database, Owner, Record};
+use super::database::{Database, Owner, Record, is_inherited};
 use super::tres;
 use crate::GPU_MEM;
 use crate::config::edit::{self, Edit};
@@ -167,22 +167,26 @@ pub fn plan(sharing: &Sharing, database: &Database) -> Plan {
         .filter_map(|card| card.gpu_type.as_ref())
         .collect();
 
+    let mut passes_down = false;
     for record in &database.records {
         let mut settings = Vec::new();
         for correction in sharing.corrections(record, database) {
             let counts = || correction.missing.iter().chain(&correction.without_suffix);
             needed.extend(counts().map(|(gpu_type, _)| tres::name(GPU_MEM, gpu_type.as_deref())));
+            passes_down |=
+                matches!(record.owner, Owner::Account(_)) && is_inherited(correction.limit);
             settings.push(setting(correction.limit, counts()));
         }
         if !settings.is_empty() {
             commands.push(database.command(&record.owner, &settings));
-            let limited = record
-                .limits
-                .iter()
-                .flat_map(|(_, limit)| limit.uncovered());
+            let limited = record.limits.iter().flat_map(|(_, limit)| &limit.gpus);
             let limited = limited.filter_map(|(gpu_type, _)| gpu_type.clone());
             uncounted_types.extend(limited.filter(|name| untyped.contains(name)));
         }
+    }
+    // slurmdbd 24.11 tells a running controller of an account's new limit for its children, but not for theirs.
+    if passes_down {
+        commands.push("scontrol reconfigure".to_owned());
     }
     for (partition, rebilling) in sharing.rebillings() {
         editor
