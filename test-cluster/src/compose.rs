@@ -38,7 +38,7 @@ impl Compose {
         self.on("backup", "/cluster/host stop").ok();
         self.on("controller", "/cluster/host stop").ok();
         self.on_all(&["n1", "n2"], "/cluster/host stop");
-        let start = "/cluster/host start && until /cluster/host healthy; do sleep 0.1; done";
+        let start = "/cluster/host start && timeout 180 sh -c 'until /cluster/host healthy; do sleep 0.1; done'";
         self.on("controller", start).ok();
         self.on_all(&["n1", "n2", "backup"], start);
     }

@@ -61,17 +61,18 @@ fn a_user_who_may_have_one_gpu_gets_one_cards_worth_of_shares() {
     assert_eq!(waiting.field("%q"), "normal");
     waiting.cancel();
 
-    let own_conf = "/etc/slurm/gpu_mem.conf";
-    cluster
-        .on("n1", &format!("echo IgnoreGpuLimits=yes >{own_conf}"))
-        .ok();
-    cluster.copy_config_from("n1");
-    cluster.restart_slurm();
+    let set_own_conf = |line| {
+        for host in ["controller", "login"] {
+            cluster
+                .on(host, &format!("echo {line} >/etc/slurm/gpu_mem.conf"))
+                .ok();
+        }
+        cluster.admin("scontrol reconfigure").ok();
+    };
+    set_own_conf("IgnoreGpuLimits=yes");
     is_accepted(&cluster, &array);
     cluster.admin("sgpumem check").ok();
-    cluster.on("n1", &format!("echo >{own_conf}")).ok();
-    cluster.copy_config_from("n1");
-    cluster.restart_slurm();
+    set_own_conf("IgnoreGpuLimits=no");
     is_refused(&cluster, &array);
 
     run_what_limits_prints(&cluster);

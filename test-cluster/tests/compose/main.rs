@@ -1,7 +1,7 @@
 //! What needs separate hosts: accounting, and daemons and links that fail under churn.
 
+mod adoption;
 mod gpu_limits;
-mod rollout;
 
 use test_cluster::{Compose, Hosts, churn, eventually, preemption};
 

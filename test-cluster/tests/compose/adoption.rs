@@ -31,6 +31,9 @@ fn no_job_is_lost_and_limits_and_billing_carry_over() {
     cluster.on("n1", &plain_gpus()).ok();
     cluster.copy_config_from("n1");
     cluster.restart_slurm();
+    for node in ["n1", "n2"] {
+        cluster.on(node, "rm -r /run/slurm-gpu-mem").ok();
+    }
     sacctmgr(
         &cluster,
         "modify user researcher set MaxTRES=gres/gpu:a100=2",
@@ -69,8 +72,9 @@ fn no_job_is_lost_and_limits_and_billing_carry_over() {
     jobs.verify();
 
     // Half a card bills half of what the card does, whether or not the request names its type.
-    for (request, billing) in [("20G", 60), ("a100:20G", 60), ("t4:7680", 15)] {
-        let job = cluster.submit(&format!("--gres=gpu_mem:{request}"));
+    let halves = [("20G", 60), ("a100:20G", 60), ("t4:7680", 15)]
+        .map(|(size, billing)| (cluster.submit(&format!("--gres=gpu_mem:{size}")), billing));
+    for (job, billing) in halves {
         let shown = cluster.wait_for(&format!("squeue -h -j {} -O tres-alloc:200", job.runs().id));
         assert!(shown.contains(&format!("billing={billing},")), "{shown}");
         job.finish();
