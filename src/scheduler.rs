@@ -110,6 +110,10 @@ fn spare_needless_victims(test: &mut JobTest, as_asked: Attempt) {
     test.keep_picked_nodes();
     // The last is the one that the site would least like to end.
     for spared in victims.clone().into_iter().rev() {
+        // An earlier test may have done without it already.
+        if !victims.contains(&spared) {
+            continue;
+        }
         let others: Vec<_> = victims
             .iter()
             .copied()
@@ -119,7 +123,7 @@ fn spare_needless_victims(test: &mut JobTest, as_asked: Attempt) {
             victims: Victims::Among(&others),
             ..as_asked
         };
-        if others.len() < victims.len() && test.run(without) {
+        if test.run(without) {
             victims = test.victims();
         }
     }

@@ -8,7 +8,7 @@ use gpu_mem_model::placement::reach::NodeOptions;
 use gpu_mem_model::placement::reported::Reach;
 use gpu_mem_model::report::snapshot;
 use gpu_mem_model::request::Size;
-use gpu_mem_model::{Result, refuse};
+use gpu_mem_model::{GPU_MEM, Result, refuse};
 use gpu_mem_node::settings;
 
 use crate::slurm::conf::Conf;
@@ -79,6 +79,14 @@ impl Cluster for RemoteCluster<'_> {
 
     fn required_nodes(&self) -> Option<&BTreeSet<String>> {
         self.own_reach().required()
+    }
+
+    fn has_plugins_before_ours(&self) -> bool {
+        let plugins = self.conf.settings().job_submit_plugins;
+        plugins
+            .split(',')
+            .next()
+            .is_some_and(|first| !first.ends_with(GPU_MEM))
     }
 
     fn has_gres_type(&self, name: &str) -> bool {

@@ -124,7 +124,7 @@ fn prepare_retry(options: &mut Options, decision: &Decision, component: u32) -> 
         forbids_requeue: options.get("no-requeue").as_deref() == Some("no-requeue"),
     };
     asking.check()?;
-    options.set("requeue", "yes")?;
+    options.turn_on("requeue")?;
     // Otherwise the next run would wipe out why there is one.
     if options.get("open-mode").is_none() {
         options.set("open-mode", "append")?;

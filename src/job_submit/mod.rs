@@ -86,6 +86,7 @@ impl JobSubmitPlugin for JobSubmit {
 
 fn take_request_from_comment(job: &mut JobDesc) {
     let parts = job.comment().and_then(split_comment);
+    let parts = parts.filter(|_| job.asked().wants_whole_nodes == Some(true));
     if let Some((list, comment)) = parts.map(|(list, own)| (list.to_owned(), own.to_owned())) {
         job.set_list(0, Some(&list));
         job.set_comment(Some(comment.as_str()).filter(|own| !own.is_empty()));

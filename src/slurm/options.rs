@@ -107,12 +107,21 @@ impl Options<'_> {
             self.clear(name);
             return Ok(());
         }
-        let (c_name, c_value) = (c_string(name), c_string(value));
+        self.give(name, Some(value))
+    }
+
+    /// For an option that takes no value.
+    pub fn turn_on(&mut self, name: &str) -> Result {
+        self.give(name, None)
+    }
+
+    fn give(&mut self, name: &str, value: Option<&str>) -> Result {
+        let (c_name, c_value) = (c_string(name), value.map(c_string));
+        let pointer = c_value.as_ref().map_or(ptr::null(), |value| value.as_ptr());
         // SAFETY: promised to `new`; Slurm copies the value.
-        if unsafe { sys::slurm_option_set(self.0, c_name.as_ptr(), c_value.as_ptr(), false) }
-            != sys::SUCCESS
+        if unsafe { sys::slurm_option_set(self.0, c_name.as_ptr(), pointer, false) } != sys::SUCCESS
         {
-            let value = quoted(value);
+            let value = quoted(value.unwrap_or_default());
             refuse!(
                 Request,
                 "Slurm did not accept --{name}={value}",

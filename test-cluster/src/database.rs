@@ -31,6 +31,8 @@ END"
             ),
         );
         self.wait_with("mariadb", "ss -Htl sport = 3306");
+        // Some of MariaDB's client libraries lose their settings in slurmdbd's own way to make it.
+        self.admin(&format!("mariadb --no-defaults --socket={ROOT}/database/socket -e 'create database slurm_acct_db'")).ok();
         self.spawn("slurmdbd", "slurmdbd -D");
         self.wait_with("slurmdbd", "ss -Htl sport = 6819");
         self.admin("sacctmgr -iQ add cluster test").ok();

@@ -113,6 +113,31 @@ fn a_job_that_fails_for_want_of_memory_runs_again_with_more() {
 }
 
 #[test]
+fn a_job_that_the_watchdog_has_ended_runs_again_too() {
+    let cluster = start();
+    cluster.start_watchdog("n1");
+    let options = "-w n1 --gres=gpu_mem:1000 --gpu-mem-retry=6000";
+    let (is_enough, unguarded) = (
+        "[ $SLURM_GPU_MEM_PER_GPU -ge 3000 ]",
+        "LD_PRELOAD= train alloc:3000 hold",
+    );
+    let trimmed = submit(
+        &cluster,
+        options,
+        &format!("{is_enough} || {{ {unguarded}; false; }}"),
+    );
+    let cancelled = submit(
+        &cluster,
+        options,
+        &format!("until {is_enough}; do {unguarded}; done"),
+    );
+    for job in [trimmed, cancelled] {
+        job.says("requeued with gpu_mem:3300M (retry 1 of 3)");
+        job.reaches("COMPLETED");
+    }
+}
+
+#[test]
 fn the_option_is_refused_where_it_could_do_nothing_and_is_not_inherited() {
     let cluster = start();
     let share = "--gres=gpu_mem:1G --gpu-mem-retry";

@@ -60,7 +60,7 @@ fn they_pack_on_distinct_cards_and_outlast_a_restart() {
         "{reason}"
     );
     assert!(
-        reason.contains("the most GPUs with 500 MiB free on one node is 0"),
+        reason.contains("The most GPUs with 500 MiB free on one node is 0"),
         "{reason}"
     );
     for (gres, words) in [

@@ -35,7 +35,7 @@ fn a_step_larger_than_its_job_is_refused() {
     let cluster = Setup::equal(1, 1, 1000).start();
     let job = cluster.submit("--gres=gpu_mem:500");
     let srun = format!("srun --jobid={} --gres=gpu_mem:600 true", job.runs().id);
-    cluster.user(&srun).refused("Invalid generic resource");
+    cluster.user(&srun).refused("its job has 500 MiB");
 }
 
 #[test]

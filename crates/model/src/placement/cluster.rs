@@ -59,6 +59,11 @@ pub trait Cluster {
         None
     }
 
+    /// Whether the controller shows a request to another job_submit plugin first.
+    fn has_plugins_before_ours(&self) -> bool {
+        false
+    }
+
     /// Whether `GresTypes` has this name.
     fn has_gres_type(&self, _name: &str) -> bool {
         false

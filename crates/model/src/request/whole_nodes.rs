@@ -40,6 +40,7 @@ pub(super) fn decide(
     let has_one_gres = decision.lists.join(",").matches("gres").count() == 1;
     if is_raised
         && has_one_gres
+        && !cluster.has_plugins_before_ours()
         && raw.per_gpu == PerGpu::default()
         && matches!(raw.stage, Stage::Command { is_srun: true })
     {
@@ -49,9 +50,11 @@ pub(super) fn decide(
     Ok(decision)
 }
 
-/// The request that srun has put in a job's comment, and the user's own comment.
+/// The request that srun has put in the comment of a job with `--exclusive`, and the user's own comment.
 pub fn split_comment(comment: &str) -> Option<(&str, &str)> {
-    comment.strip_prefix(IN_COMMENT)?.split_once(';')
+    let (list, own) = comment.strip_prefix(IN_COMMENT)?.split_once(';')?;
+    // Anyone can write such a comment, and the plugins before ours have not seen it as a request.
+    (entries(list).count() == 1 && Marked::in_list(list).is_some()).then_some((list, own))
 }
 
 /// A job's list for each node, if it has the mark.
