@@ -68,7 +68,7 @@ fn main() {
         .allowlist_function(
             "slurm_(init|strerror|error|info|debug|list_.*|hostlist_.*|spank_log|spank_init|spank_task_exit|load_reservations)",
         )
-        .allowlist_function("spank_(get_item|getenv|option_register)")
+        .allowlist_function("spank_(get_item|getenv|remote|option_register)")
         .allowlist_function("slurm_free_(node|job|partition|reservation)_info_msg")
         .allowlist_var("SLURM_(VERSION_NUMBER|BATCH_SCRIPT|EXTERN_CONT)|NO_VAL(16)?|JOB_STATE_BASE")
         .allowlist_var("MEM_PER_CPU|JOB_DEF_(CPU|MEM)_PER_GPU")

@@ -28,6 +28,14 @@ impl SpankOption for Retry {
         Ok(())
     }
 
+    /// Slurm takes no update of a job that has been cancelled, as by the watchdog. So we ask now too.
+    fn step_begins(context: &Context) {
+        let is_ours = context.is_batch_script() && context.variable(retry::VARIABLE).is_some();
+        if let Some(id) = context.job().filter(|_| is_ours) {
+            rpc::edit_admin_comment(id, retry::with_question);
+        }
+    }
+
     fn task_exit(context: &Context, conf: Conf) {
         if let Some(most_mib) = context
             .variable(retry::VARIABLE)
@@ -66,7 +74,9 @@ fn after_task(context: &Context, conf: Conf, most_mib: u64) -> Option<()> {
     if !job.is_running && !was_stopped {
         return None;
     }
-    rpc::edit_admin_comment(id, retry::with_question);
+    if job.is_running {
+        rpc::edit_admin_comment(id, retry::with_question);
+    }
     let failure = Failure::new(
         share.mib,
         needed_mib,
@@ -105,11 +115,10 @@ fn requeue(
     retry: u64,
     has_ended: bool,
 ) -> String {
-    // First, so that the count holds whatever fails after it.
-    rpc::edit_admin_comment(id, |comment| retry::with_retries(comment, retry));
     if let Err(why) = rpc::requeue(id, has_ended) {
         return format!("and is not tried again, as Slurm would not requeue it: {why}");
     }
+    rpc::edit_admin_comment(id, |comment| retry::with_retries(comment, retry));
     let (scope, mib) = (share.cards.scope(), share.mib);
     let stored = lists
         .iter()

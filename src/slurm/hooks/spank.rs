@@ -14,7 +14,7 @@ pub trait SpankPlugin {
     fn task_exit(context: &Context, conf: Conf);
 }
 
-/// An option that we add to the commands, and what it does as a task ends.
+/// An option that we add to the commands, and what it does in a step.
 pub trait SpankOption {
     const NAME: &CStr;
     const ARGUMENT: &CStr;
@@ -22,6 +22,9 @@ pub trait SpankOption {
 
     /// In the command. An error is shown to the user, and nothing is submitted.
     fn given(value: &str) -> Result;
+
+    /// In slurmstepd, as root.
+    fn step_begins(context: &Context);
 
     fn task_exit(context: &Context, conf: Conf);
 }
@@ -41,7 +44,12 @@ pub unsafe fn init<O: SpankOption>(
         cb: Some(take_option::<O>),
     };
     // SAFETY: the context is this hook's, and Slurm copies the option.
-    unsafe { sys::spank_option_register(context, &mut option) };
+    unsafe {
+        sys::spank_option_register(context, &mut option);
+        if sys::spank_remote(context) == 1 {
+            catch_panics("spank_init", (), || O::step_begins(&Context::new(context)));
+        }
+    }
     SUCCESS
 }
 
