@@ -2,13 +2,12 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use gpu_mem_model::Result;
-use gpu_mem_model::report::usage::{CardUse, Figures, Notice, add_share_to_comment};
-use gpu_mem_state::grant::Grant;
-use gpu_mem_state::job::JobFolder;
+use gpu_mem_model::report::usage::Notice;
+use gpu_mem_model::report::whole_gpus;
+use gpu_mem_state::job_use::JobUse;
 use gpu_mem_state::records::NodeFolder;
 
-use crate::slurm::conf::Conf;
+use crate::slurm::conf::{Conf, SLURM_VERSION};
 use crate::slurm::hooks::spank::SpankPlugin;
 use crate::slurm::rpc;
 use crate::slurm::spank::Context;
@@ -31,58 +30,48 @@ fn report(context: &Context, conf: Conf) -> Option<()> {
     }
     let node_name = conf.node_name()?;
     let node = NodeFolder::new(node_name);
-    let job = node.job(context.job()?);
-    let (grant, cards) = read_use(&job)
+    let used = JobUse::read(&node, context.job()?)
         .inspect_err(|error| log::error!("cannot tell the job its peak use: {error}"))
         .ok()??;
-    let highest = Figures::highest(cards.iter().map(|card| card.figures));
-    let was_measured = highest.enough() > 0;
-    if grant.peak_in_admin_comment && was_measured {
-        rpc::edit_admin_comment(grant.job, |comment| {
-            let comment = highest.add_to_comment(comment);
-            match &grant.cards[..] {
-                [first, _, ..] => add_share_to_comment(first.mib, &comment),
-                _ => comment,
-            }
-        });
+    if used.grant.peak_in_admin_comment && used.highest().enough() > 0 {
+        // It stays locked until slurmstepd ends, so the watchdog cannot undo any edit of this step's.
+        std::mem::forget(used.folder.lock_comment());
+        rpc::edit_admin_comment(used.grant.job, |comment| used.add_to_comment(comment));
     }
-    if !grant.peak_notice {
-        return None;
-    }
-    let has_other_nodes = context
-        .variable("SLURM_JOB_NUM_NODES")
-        .is_some_and(|count| count != "1");
-    let notice = Notice {
-        cards: &cards,
-        largest_card_mib: was_measured.then(|| node.largest_pool_mib()).flatten(),
-        ending: job.ending(),
-        one_of_several: has_other_nodes.then_some(node_name),
-    };
-    // A batch job is told at its script's end; otherwise each step is, from its first node. Any node
-    // of several also speaks up, once, if its share was too small.
-    let in_batch_job = context.variable("ENVIRONMENT").as_deref() == Some("BATCH");
-    if context.is_batch_script()
-        || !in_batch_job && context.is_first_node()
-        || has_other_nodes && notice.share_was_too_small() && job.is_first_time("advice")
-    {
-        for line in notice.lines() {
+    if used.grant.peak_notice {
+        for line in lines_for_step(context, &used, &node, node_name) {
             context.tell_user(&line);
         }
     }
     Some(())
 }
 
-/// `None` for a job with no share.
-fn read_use(job: &JobFolder) -> Result<Option<(Grant, Vec<CardUse>)>> {
-    let Some(grant) = job.grant()? else {
-        return Ok(None);
-    };
-    let mut cards = Vec::new();
-    for (share, used) in grant.cards.iter().zip(job.uses()?) {
-        cards.push(CardUse {
-            share_mib: share.mib,
-            figures: used.figures(),
-        });
+/// A batch job is told at its script's end; otherwise each step is, from its first node. Any node of
+/// several also speaks up, once, if its share was too small.
+fn lines_for_step(context: &Context, used: &JobUse, node: &NodeFolder, name: &str) -> Vec<String> {
+    let in_batch_job = context.variable("ENVIRONMENT").as_deref() == Some("BATCH");
+    let speaks_for_job = context.is_batch_script() || !in_batch_job && context.is_first_node();
+    let has_other_nodes = context
+        .variable("SLURM_JOB_NUM_NODES")
+        .is_some_and(|count| count != "1");
+    let one_of_several = has_other_nodes.then_some(name);
+    if used.has_whole_gpus {
+        return match speaks_for_job {
+            true => whole_gpus::lines(&used.cards, one_of_several, SLURM_VERSION),
+            false => Vec::new(),
+        };
     }
-    Ok(Some((grant, cards)))
+    let was_measured = used.highest().enough() > 0;
+    let notice = Notice {
+        cards: &used.cards,
+        largest_card_mib: was_measured.then(|| node.largest_pool_mib()).flatten(),
+        ending: used.folder.ending(),
+        one_of_several,
+    };
+    if speaks_for_job
+        || has_other_nodes && notice.share_was_too_small() && used.folder.is_first_time("advice")
+    {
+        return notice.lines();
+    }
+    Vec::new()
 }

@@ -23,7 +23,8 @@ use crate::slurm::{process, rpc};
 /// This slurmstepd's record under /run.
 enum Record {
     Share(Membership),
-    NoShare(Presence),
+    /// With its part in the job's folder, if the job has whole GPUs that are measured.
+    NoShare(Presence, Option<Membership>),
 }
 
 /// With the pid that holds it, as slurmstepd's forks run exit handlers too.
@@ -55,7 +56,7 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held
     if step.job_shares.is_empty() {
         return note_step_with_no_share(&node, step, table);
     }
-    let (grant, folder) = (grant_of(step, table), node.job(step.job));
+    let (grant, folder) = (grant_of(step, &step.job_shares, table), node.job(step.job));
     match node.join(&grant, &welcome(step, table, &grant, &folder)) {
         Ok(membership) => keep_until_exit(Record::Share(membership)),
         Err(cause) => return refuse_step(&node, step, &cause),
@@ -115,7 +116,7 @@ fn uuid_of(card: usize, table: &CardTable) -> Option<&str> {
     table.cards.get(card)?.uuid.as_deref()
 }
 
-fn grant_of(step: &Step, table: &CardTable) -> Grant {
+fn grant_of(step: &Step, shares: &[JobShare], table: &CardTable) -> Grant {
     let card_share = |share: &JobShare| CardShare {
         uuid: share
             .card
@@ -126,7 +127,7 @@ fn grant_of(step: &Step, table: &CardTable) -> Grant {
     Grant {
         job: step.job,
         user: step.user,
-        cards: distinct_cards(step.job_shares.iter().map(card_share).collect()),
+        cards: distinct_cards(shares.iter().map(card_share).collect()),
         peak_notice: table.conf.peak_notice,
         peak_in_admin_comment: table.conf.peak_in_admin_comment,
     }
@@ -184,9 +185,27 @@ fn note_step_with_no_share(node: &NodeFolder, step: &Step, table: &CardTable) {
         .filter_map(|&card| uuid_of(card, table))
         .collect();
     match node.add_other_step(step.job, &uuids) {
-        Ok(presence) => keep_until_exit(Record::NoShare(presence)),
+        Ok(presence) => keep_until_exit(Record::NoShare(presence, measure(node, step, table))),
         Err(error) => log::info!("cannot record job {} for the watchdog: {error}", step.job),
     }
+}
+
+/// Under `MeasureWholeGpus`, gives a job with whole GPUs a folder in which the watchdog keeps its peak.
+fn measure(node: &NodeFolder, step: &Step, table: &CardTable) -> Option<Membership> {
+    if !table.conf.measure_whole_gpus || step.job_gpus.is_empty() {
+        return None;
+    }
+    let pools = node.loaded()?.pools;
+    let whole_pool = |&card: &usize| {
+        Some(JobShare {
+            card: Some(card),
+            mib: *pools.get(card).filter(|&&mib| mib > 0)?,
+        })
+    };
+    let shares: Option<Vec<_>> = step.job_gpus.iter().map(whole_pool).collect();
+    node.join_measured(&grant_of(step, &shares?, table))
+        .inspect_err(|error| log::info!("cannot measure job {}: {error}", step.job))
+        .ok()
 }
 
 /// Only so that the watchdog's metrics cover a node that has no share, as it otherwise lets go of NVML.
@@ -211,7 +230,12 @@ fn remove_record() {
     // If this fails, the watchdog or the next config load sweeps up.
     match held.take_if(|(pid, _)| *pid == std::process::id()) {
         Some((_, Record::Share(membership))) => _ = membership.leave(),
-        Some((_, Record::NoShare(presence))) => drop(presence),
+        Some((_, Record::NoShare(presence, measured))) => {
+            drop(presence);
+            if let Some(membership) = measured {
+                let _ = membership.leave();
+            }
+        }
         None => {}
     }
 }

@@ -1,4 +1,4 @@
-//! The folder of a job that has a share:
+//! The folder of a job that has a share, or whose whole GPUs are measured:
 //!
 //! ```text
 //! /run/slurm-gpu-mem/NODE/JOB/share        its grant
@@ -19,6 +19,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::fchown;
 use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use gpu_mem_inside::job::{ENVIRONMENT_FILE, LD_PRELOAD, PRELOAD_FILE};
 use gpu_mem_ledger::layout::LEDGER_BYTES;
@@ -29,6 +31,9 @@ use crate::enclosure;
 use crate::files::{self, Lock, READABLE_BY_ALL, ROOT_ONLY};
 use crate::grant::Grant;
 use crate::ledger::{LedgerFile, Use};
+
+/// A watchdog of any release holds to a share only the folders that are named by a bare number.
+pub(crate) const MEASURED_PREFIX: &str = "measured.";
 
 #[derive(Debug, Clone)]
 pub struct JobFolder(pub(crate) PathBuf);
@@ -89,6 +94,12 @@ impl JobFolder {
         }
     }
 
+    /// Whether the job has whole GPUs, and is only measured.
+    pub(crate) fn is_measured(&self) -> bool {
+        let name = self.0.file_name().unwrap_or_default();
+        name.to_string_lossy().starts_with(MEASURED_PREFIX)
+    }
+
     /// `None` if the job has no folder, or the caller is not root.
     pub fn grant(&self) -> Result<Option<Grant>> {
         Grant::read(&self.grant_path())
@@ -123,6 +134,32 @@ impl JobFolder {
     pub fn is_first_time(&self, name: &str) -> bool {
         let marker = self.0.join(format!("told.{name}"));
         !marker.exists() && files::open_private(&marker).is_ok()
+    }
+
+    fn lock_grant(&self, lock: Lock) -> io::Result<File> {
+        let file = File::open(self.grant_path())?;
+        rustix::fs::flock(&file, lock)?;
+        Ok(file)
+    }
+
+    /// The controller can only replace an AdminComment, so of two edits at once, one is lost. This is
+    /// for an edit that can be left for later: `None` while any other holds a lock.
+    pub fn try_lock_comment(&self) -> Option<File> {
+        self.lock_grant(Lock::NonBlockingLockExclusive).ok()
+    }
+
+    /// For an edit that must be made, with or without the lock. It waits briefly for the other kind.
+    pub fn lock_comment(&self) -> Option<File> {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        loop {
+            match self.lock_grant(Lock::NonBlockingLockShared) {
+                Err(error) if is_busy(&error) && Instant::now() < deadline => {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                outcome => return outcome.ok(),
+            }
+        }
     }
 
     pub fn note_ending(&self, ending: Ending) -> io::Result<()> {

@@ -10,6 +10,7 @@ pub mod grant;
 pub mod heartbeat;
 mod index;
 pub mod job;
+pub mod job_use;
 pub mod ledger;
 pub mod other_steps;
 pub mod records;

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! /run/slurm-gpu-mem/NODE/JOB/          one for each job that has a share and a step here
+//!                        /measured.JOB/ the same for a job with whole GPUs, under `MeasureWholeGpus`
 //!                        /no-share.*    one for each step of any other job
 //!                        /lock          held while a job's folder is made or removed
 //!                        /loaded        the cards and pools that slurmd runs with
@@ -27,7 +28,7 @@ use crate::files::{self, Lock, READABLE_BY_ALL};
 use crate::grant::Grant;
 use crate::heartbeat::{Heartbeat, HeartbeatFile};
 use crate::index::Index;
-use crate::job::{JobFolder, Swept, Welcome};
+use crate::job::{JobFolder, MEASURED_PREFIX, Swept, Welcome};
 use crate::other_steps::{self, OtherStep, Presence};
 use crate::version::{self, RECORD_VERSION};
 
@@ -76,6 +77,33 @@ impl NodeFolder {
         files::numbers_in_names(&self.0, "")
     }
 
+    /// The folder of a job whose whole GPUs are measured. Its grant has each card's pool as the share.
+    pub fn measured_job(&self, id: u32) -> JobFolder {
+        JobFolder(self.0.join(format!("{MEASURED_PREFIX}{id}")))
+    }
+
+    pub fn measured_job_ids(&self) -> Vec<u32> {
+        files::numbers_in_names(&self.0, MEASURED_PREFIX)
+    }
+
+    /// For a caller that does not know which kind the job is.
+    pub fn job_of_either_kind(&self, id: u32) -> JobFolder {
+        let with_share = self.job(id);
+        match with_share.0.exists() {
+            true => with_share,
+            false => self.measured_job(id),
+        }
+    }
+
+    /// The folders of both kinds, each with its job's id.
+    pub fn all_jobs(&self) -> Vec<(u32, JobFolder)> {
+        let shares = self.job_ids().into_iter().map(|id| (id, self.job(id)));
+        let measured = self.measured_job_ids().into_iter();
+        shares
+            .chain(measured.map(|id| (id, self.measured_job(id))))
+            .collect()
+    }
+
     fn root(&self) -> &Path {
         self.0.parent().unwrap_or(&self.0)
     }
@@ -116,6 +144,20 @@ impl NodeFolder {
         })
     }
 
+    /// The same for a job whose whole GPUs are measured. It is not in the index, so no process of it
+    /// is ever given a guard.
+    pub fn join_measured(&self, grant: &Grant) -> io::Result<Membership> {
+        let _lock = self.lock_job_folders()?;
+        let job = self.measured_job(grant.job);
+        let step_lock = job.add_own_step(grant, &Welcome::default());
+        Ok(Membership {
+            _step_lock: step_lock.inspect_err(|_| _ = job.sweep())?,
+            node: self.clone(),
+            names: Vec::new(),
+            job,
+        })
+    }
+
     /// Records the calling slurmstepd, whose job has no share.
     pub fn add_other_step(&self, job: u32, whole_gpus: &[&str]) -> io::Result<Presence> {
         let _lock = self.lock_job_folders()?;
@@ -150,11 +192,7 @@ impl NodeFolder {
     }
 
     fn sweep_locked(&self) -> io::Result<()> {
-        let found: Vec<_> = self
-            .job_ids()
-            .into_iter()
-            .map(|id| self.job(id).sweep())
-            .collect();
+        let found: Vec<_> = self.all_jobs().iter().map(|(_, job)| job.sweep()).collect();
         other_steps::sweep(&self.0);
         if found.contains(&Swept::Hidden) {
             return Err(io::Error::other(

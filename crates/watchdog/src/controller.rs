@@ -28,6 +28,25 @@ fn run(program: &str, arguments: &[&str]) -> Option<String> {
         .ok()
 }
 
+/// The rows of a job, with those of the rest of its array or heterogeneous job.
+fn squeue(job: u32, fields: &str) -> Option<String> {
+    let id = job.to_string();
+    run("squeue", &["-hr", "-t", "all", "-j", &id, "-O", fields])
+}
+
+/// It is empty for a job that has none. Where accounts are not enforced it is any text of the user's,
+/// so it is kept out of the rows that decide what to cancel.
+pub fn account_of(job: u32) -> Option<String> {
+    let (queue, id) = (squeue(job, "JobID: ,Account:\x1e")?, format!("{job} "));
+    let mut rows = queue.split(END_OF_ROW);
+    let account = rows.find_map(|row| row.strip_prefix(&id))?;
+    Some(unless_null(account))
+}
+
+fn unless_null(field: &str) -> String {
+    if field == "(null)" { "" } else { field }.to_owned()
+}
+
 /// Tasks of an array that wait also have the array's id.
 fn find_row(job: u32, queue: &str) -> Option<Row> {
     queue.split(END_OF_ROW).find_map(|line| {
@@ -38,18 +57,14 @@ fn find_row(job: u32, queue: &str) -> Option<Row> {
         (id.parse() == Ok(job) && state != "PD").then(|| Row {
             name: name.to_owned(),
             leader: leader.parse().ok(),
-            admin_comment: if comment == "(null)" { "" } else { comment }.to_owned(),
+            admin_comment: unless_null(comment),
         })
     })
 }
 
 impl SlurmJob {
     pub fn find(id: u32) -> Self {
-        let queue = run(
-            "squeue",
-            &["-hr", "-t", "all", "-j", &id.to_string(), "-O", FIELDS],
-        );
-        let row = queue.and_then(|queue| find_row(id, &queue));
+        let row = squeue(id, FIELDS).and_then(|queue| find_row(id, &queue));
         if row.is_none() {
             eprintln!(
                 "squeue did not list job {id}, so it can be neither cancelled nor given a comment"
@@ -66,13 +81,13 @@ impl SlurmJob {
         );
     }
 
-    /// The controller can only replace the comment.
-    pub fn edit_admin_comment(&self, edit: impl FnOnce(&str) -> String) {
-        if let Some(row) = &self.row {
+    /// The controller can only replace the comment. Returns whether it has.
+    pub fn edit_admin_comment(&self, edit: impl FnOnce(&str) -> String) -> bool {
+        self.row.as_ref().is_some_and(|row| {
             let job = format!("JobId={}", row.name);
             let comment = format!("AdminComment={}", edit(&row.admin_comment));
-            run("scontrol", &["update", &job, &comment]);
-        }
+            run("scontrol", &["update", &job, &comment]).is_some()
+        })
     }
 
     pub fn cancel(&self) {

@@ -3,6 +3,7 @@
 //! `holdings`, `watched`, `decision`, `owners` and `metrics` work on plain values, and have unit
 //! tests. `watchdog` gathers those values each second, from `sampler`, `roster` and `proc`.
 //! `stop` acts, through `controller`, and `health` tells others whether all this works.
+//! `whole_gpus`, `running_peaks` and `names` only report, and no verdict depends on them.
 #![forbid(unsafe_code)]
 
 mod complaints;
@@ -13,13 +14,16 @@ mod examples;
 mod health;
 mod holdings;
 mod metrics;
+mod names;
 mod owners;
 mod proc;
 mod roster;
+mod running_peaks;
 mod sampler;
 mod stop;
 mod watchdog;
 mod watched;
+mod whole_gpus;
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind};
@@ -51,5 +55,14 @@ pub fn watch(node: &str, conf: GpuMemConf) -> Result<Infallible> {
         conf.grace.as_secs(),
         conf.tolerance_mib
     );
-    watchdog::Watchdog::new(folder, conf, health).run()
+    let names = names::Names::default();
+    if conf.metrics_file.is_some() {
+        if let Err(cause) = names.keep_up_to_date(folder.clone()) {
+            eprintln!("the metrics will name no user or account: {cause}");
+        }
+    }
+    if let Err(cause) = running_peaks::keep_recording(folder.clone()) {
+        eprintln!("no job's peak will be recorded until it ends: {cause}");
+    }
+    watchdog::Watchdog::new(folder, conf, health, names).run()
 }

@@ -10,11 +10,15 @@ use gpu_mem_state::heartbeat::Heartbeat;
 use gpu_mem_state::records::Loaded;
 
 use crate::holdings::{Listed, holdings, processes_of};
+use crate::names::JobNames;
+use crate::whole_gpus::MeasuredJob;
 
 /// What the metrics are made from.
 pub struct NodeState<'a> {
     pub loaded: &'a Loaded,
     pub grants: &'a [Grant],
+    pub measured: &'a [MeasuredJob],
+    pub names: &'a dyn Fn(u32) -> JobNames,
     /// `None` if NVML was not asked, or no card answered.
     pub listed: Option<&'a [Listed]>,
     pub counters: Counters,
@@ -31,6 +35,13 @@ pub struct Counters {
 
 /// A metric's samples, each with its labels.
 type Samples = Vec<(String, u64)>;
+
+/// As a label's value. One line that node_exporter cannot parse makes it drop the whole file.
+fn escaped(text: &str) -> String {
+    text.replace('\\', r"\\")
+        .replace('"', r#"\""#)
+        .replace('\n', r"\n")
+}
 
 impl NodeState<'_> {
     /// The labels, UUID and pool in MiB of each card that NVML has named.
@@ -67,20 +78,55 @@ impl NodeState<'_> {
         write_metric(text, "card_used_bytes", help, used);
     }
 
+    fn job_labels(&self, grant: &Grant, card: Option<&str>) -> String {
+        let (job, uid) = (grant.job, grant.user);
+        let card = card.map_or(String::new(), |labels| format!("{labels},"));
+        let JobNames { user, account } = (self.names)(job);
+        let [user, account] = [user, account].map(|name| escaped(&name.unwrap_or_default()));
+        format!(r#"job_id="{job}",uid="{uid}",{card}user="{user}",account="{account}""#)
+    }
+
+    /// `None` for a card that the node's table does not name.
+    fn job_card_labels(&self, grant: &Grant, uuid: Option<&str>) -> Option<String> {
+        let (card, ..) = self.cards().find(|card| Some(card.1) == uuid)?;
+        Some(self.job_labels(grant, Some(&card)))
+    }
+
+    fn write_whole_gpus(&self, text: &mut String) {
+        let [mut size, mut used]: [Samples; 2] = Default::default();
+        for job in self.measured {
+            for (card, bytes) in job.grant.cards.iter().zip(&job.used) {
+                if let Some(labels) = self.job_card_labels(&job.grant, card.uuid.as_deref()) {
+                    size.push((labels.clone(), card.bytes()));
+                    used.extend(bytes.map(|bytes| (labels, bytes)));
+                }
+            }
+        }
+        let help = "The pool of a card that a measured job has whole.";
+        write_metric(text, "whole_gpu_size_bytes", help, size);
+        let help = "What that job's processes hold on the card.";
+        write_metric(text, "whole_gpu_used_bytes", help, used);
+    }
+
     fn write_jobs(&self, text: &mut String) {
         let listed = self.listed.unwrap_or_default();
         let [mut share, mut used, mut card_share, mut card_used]: [Samples; 4] = Default::default();
         for grant in self.grants {
-            let job = format!("job_id=\"{}\",uid=\"{}\"", grant.job, grant.user);
+            let job = self.job_labels(grant, None);
             share.push((job.clone(), grant.total_mib() << 20));
             let bytes = processes_of(grant.job, listed).map(|process| process.bytes);
-            used.push((job.clone(), bytes.sum()));
+            used.push((job, bytes.sum()));
             for held in holdings(grant, listed) {
-                if let Some((card, ..)) = self.cards().find(|card| Some(card.1) == held.uuid) {
-                    card_share.push((format!("{job},{card}"), held.share));
-                    card_used.push((format!("{job},{card}"), held.used));
+                if let Some(labels) = self.job_card_labels(grant, held.uuid) {
+                    card_share.push((labels.clone(), held.share));
+                    card_used.push((labels, held.used));
                 }
             }
+        }
+        // A use of 0 would look like an idle job.
+        if self.listed.is_none() {
+            used.clear();
+            card_used.clear();
         }
         write_metric(
             text,
@@ -121,6 +167,7 @@ impl NodeState<'_> {
         let mut text = String::new();
         self.write_cards(&mut text);
         self.write_jobs(&mut text);
+        self.write_whole_gpus(&mut text);
         self.write_watchdog(&mut text);
         text
     }
@@ -175,6 +222,14 @@ mod tests {
                 grant(7, &[("A", 2000), ("B", 1000)]),
                 grant(8, &[("B", 500)]),
             ],
+            measured: &[MeasuredJob {
+                grant: grant(9, &[("A", 8000), ("B", 8000)]),
+                used: vec![Some(700 << 20), None],
+            }],
+            names: &|job| JobNames {
+                user: Some("bin".into()),
+                account: Some(if job == 8 { "a\"}\\\nb" } else { "lab" }.into()),
+            },
             listed,
             counters: Counters::default(),
             heartbeat: &Heartbeat {
@@ -202,11 +257,14 @@ mod tests {
             "card_allocated_bytes{gpu=0,uuid=A} 2000",
             "card_allocated_bytes{gpu=1,uuid=B} 1500",
             "card_used_bytes{gpu=1,uuid=B} 45",
-            "job_share_bytes{job_id=7,uid=2} 3000",
-            "job_used_bytes{job_id=7,uid=2} 340",
-            "job_card_share_bytes{job_id=7,uid=2,gpu=1,uuid=B} 1000",
-            "job_card_used_bytes{job_id=7,uid=2,gpu=0,uuid=A} 300",
-            "job_card_used_bytes{job_id=7,uid=2,gpu=1,uuid=B} 40",
+            "job_share_bytes{job_id=7,uid=2,user=bin,account=lab} 3000",
+            "job_used_bytes{job_id=7,uid=2,user=bin,account=lab} 340",
+            "job_card_share_bytes{job_id=7,uid=2,gpu=1,uuid=B,user=bin,account=lab} 1000",
+            "job_card_used_bytes{job_id=7,uid=2,gpu=0,uuid=A,user=bin,account=lab} 300",
+            "job_card_used_bytes{job_id=7,uid=2,gpu=1,uuid=B,user=bin,account=lab} 40",
+            r"job_share_bytes{job_id=8,uid=2,user=bin,account=a\}\\\nb} 500",
+            "whole_gpu_size_bytes{job_id=9,uid=2,gpu=1,uuid=B,user=bin,account=lab} 8000",
+            "whole_gpu_used_bytes{job_id=9,uid=2,gpu=0,uuid=A,user=bin,account=lab} 700",
         ] {
             assert!(
                 samples.contains(&expected.to_owned()),
@@ -216,9 +274,17 @@ mod tests {
     }
 
     #[test]
-    fn a_cards_use_is_left_out_when_nvml_was_not_asked() {
-        let has_use = |samples: Vec<String>| samples.iter().any(|one| one.starts_with("card_used"));
-        assert!(has_use(samples(Some(&[]))));
-        assert!(!has_use(samples(None)));
+    fn use_is_left_out_where_nvml_gave_no_answer() {
+        let count = |listed, name| {
+            let samples = samples(listed);
+            samples.iter().filter(|one| one.starts_with(name)).count()
+        };
+        for name in ["card_used", "job_used", "job_card_used"] {
+            assert!(
+                count(Some(&[]), name) > 0 && count(None, name) == 0,
+                "{name}"
+            );
+        }
+        assert_eq!(count(Some(&[]), "whole_gpu_used"), 1);
     }
 }

@@ -92,6 +92,11 @@ impl Roster {
         listed
     }
 
+    /// The job of a process in the last list, also on a card where that job is not judged.
+    pub fn job_of(&self, pid: u32) -> Option<u32> {
+        self.owners.get(&pid)?.job()
+    }
+
     /// A process can be moved into a job's cgroup after it has begun to use a GPU.
     pub fn forget_strangers(&mut self) {
         self.owners.retain(|_, owner| owner.job().is_some());

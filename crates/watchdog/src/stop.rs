@@ -66,7 +66,9 @@ pub fn end(
         thread::sleep(TIME_TO_NOTIFY);
         processes.iter().for_each(|(_, handle)| handle.kill());
     });
+    let folder = node.job_of_either_kind(job);
     thread::spawn(move || {
+        let _lock = folder.lock_comment();
         let job = SlurmJob::find(job);
         job.notify(&line);
         job.edit_admin_comment(|comment| ending.add_to_comment(&reason.cause, comment));

@@ -17,12 +17,14 @@ use crate::decision::{self, Claimant, Decision, INTERVAL, LastingExcess, Suspect
 use crate::health::Health;
 use crate::holdings::{Listed, part_of};
 use crate::metrics::{self, Counters, NodeState};
+use crate::names::Names;
 use crate::owners::Owner;
 use crate::proc::{self, ProcessHandle};
 use crate::roster::{Roster, live_grants, read_grant};
 use crate::sampler::{Sample, Sampler};
 use crate::stop;
 use crate::watched::{Observation, WatchedJob};
+use crate::whole_gpus::{self, MeasuredJob};
 
 /// In rounds: how often to sweep, look again at strangers, and write metrics.
 const CHORES_EVERY: u64 = 5;
@@ -43,6 +45,9 @@ pub struct Watchdog {
     dying: HashMap<u32, Instant>,
     complaints: Complaints,
     counters: Counters,
+    /// As of the last round.
+    measured: Vec<MeasuredJob>,
+    names: Names,
 }
 
 /// Whether the process has the job's ledger mapped. The guard maps all of a job's ledgers at once.
@@ -58,7 +63,7 @@ fn is_guarded(job: &JobFolder, own: &[Listed]) -> bool {
 }
 
 impl Watchdog {
-    pub fn new(folder: NodeFolder, conf: GpuMemConf, health: Health) -> Self {
+    pub fn new(folder: NodeFolder, conf: GpuMemConf, health: Health, names: Names) -> Self {
         Self {
             sampler: Sampler::new(conf.driver_timeout),
             folder,
@@ -69,6 +74,8 @@ impl Watchdog {
             dying: HashMap::new(),
             complaints: Complaints::default(),
             counters: Counters::default(),
+            measured: Vec::new(),
+            names,
         }
     }
 
@@ -106,7 +113,7 @@ impl Watchdog {
 
     /// Gives what NVML has listed, or `None` if it was not asked or no card answered.
     fn round(&mut self) -> Option<Vec<Listed>> {
-        let is_needed = !self.folder.job_ids().is_empty()
+        let is_needed = !self.folder.all_jobs().is_empty()
             || self.conf.metrics_file.is_some() && self.folder.has_whole_gpu_step();
         let Sample {
             processes, cards, ..
@@ -125,6 +132,8 @@ impl Watchdog {
         let listed = self.without_the_dying(listed);
         self.add_new_jobs(&listed);
         self.update_jobs(&listed, &|uuid| !is_needed || cards.contains_key(uuid));
+        let has_answered = |uuid: &str| cards.contains_key(uuid);
+        self.measured = whole_gpus::measure(&self.folder, &listed, &self.roster, &has_answered);
         if self.must_act(&listed, &cards) {
             self.confirm_and_act();
         }
@@ -343,6 +352,8 @@ impl Watchdog {
         let state = NodeState {
             loaded: &loaded.unwrap_or_default(),
             grants: &grants,
+            measured: &self.measured,
+            names: &|job| self.names.of(job),
             listed,
             counters: self.counters,
             heartbeat: self.health.last(),

@@ -3,5 +3,7 @@
 pub mod gres_used;
 pub mod occupancy;
 pub mod snapshot;
+pub mod totals;
 pub mod usage;
 pub mod verdict;
+pub mod whole_gpus;

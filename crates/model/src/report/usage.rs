@@ -5,6 +5,7 @@ use crate::size::{LARGEST_CARD_MIB, SMALLEST_SHARE_MIB};
 const PEAK_KEY: &str = "gpu_mem_peak=";
 const NEEDED_KEY: &str = "gpu_mem_needed=";
 const EACH_KEY: &str = "gpu_mem_each=";
+const WHOLE_KEY: &str = "gpu_mem_whole=";
 const ENDED_KEY: &str = "gpu_mem_ended=[";
 
 /// Bytes as MiB, rounded up. A user can write any figure in a ledger, so it is also bounded.
@@ -34,19 +35,21 @@ impl Figures {
         self.peak.max(self.needed)
     }
 
-    /// A request with a tenth to spare, in round figures, unless only the spare would pass the
-    /// largest card. `None` if nothing was measured, or no card could ever do.
+    /// [`Self::suggested_mib`] as a request, such as `gpu_mem:8G`.
     pub fn suggestion(self, largest_card_mib: Option<u64>) -> Option<String> {
+        self.suggested_mib(largest_card_mib).map(request_for)
+    }
+
+    /// A share with a tenth to spare, in round figures, unless only the spare would pass the
+    /// largest card. `None` if nothing was measured, or no card could ever do.
+    pub fn suggested_mib(self, largest_card_mib: Option<u64>) -> Option<u64> {
         let enough = Some(self.enough()).filter(|mib| (1..LARGEST_CARD_MIB).contains(mib))?;
         let round = match (enough + enough.div_ceil(10)).max(SMALLEST_SHARE_MIB) {
             mib @ ..=4000 => mib.next_multiple_of(100),
             mib => mib.next_multiple_of(1024),
         };
         let most = largest_card_mib.filter(|&card| card >= enough);
-        Some(match round.min(most.unwrap_or(LARGEST_CARD_MIB)) {
-            mib if mib % 1024 == 0 => format!("gpu_mem:{}G", mib / 1024),
-            mib => format!("gpu_mem:{mib}M"),
-        })
+        Some(round.min(most.unwrap_or(LARGEST_CARD_MIB)))
     }
 
     /// An AdminComment with the higher of its own figures and these, and a site's text as it was.
@@ -65,6 +68,14 @@ impl Figures {
     }
 }
 
+/// A share as people type it.
+pub fn request_for(mib: u64) -> String {
+    match mib % 1024 {
+        0 => format!("gpu_mem:{}G", mib / 1024),
+        _ => format!("gpu_mem:{mib}M"),
+    }
+}
+
 /// For a job of several cards. Slurm's accounting has only their sum, and the peak is of one.
 pub fn add_share_to_comment(mib_on_each: u64, comment: &str) -> String {
     with_figure(comment, EACH_KEY, mib_on_each)
@@ -72,6 +83,15 @@ pub fn add_share_to_comment(mib_on_each: u64, comment: &str) -> String {
 
 pub fn share_in_comment(comment: &str) -> Option<u64> {
     figure_in(comment, EACH_KEY)
+}
+
+/// For a job with whole GPUs, whose size Slurm's accounting lacks.
+pub fn add_whole_gpu_to_comment(pool_mib: u64, comment: &str) -> String {
+    with_figure(comment, WHOLE_KEY, pool_mib)
+}
+
+pub fn whole_gpu_in_comment(comment: &str) -> Option<u64> {
+    figure_in(comment, WHOLE_KEY)
 }
 
 fn with_figure(comment: &str, key: &str, mib: u64) -> String {
@@ -148,6 +168,16 @@ impl CardUse {
     }
 }
 
+/// Names a card only among several, and its node only in a job that has others.
+pub(super) fn place_of_card(position: usize, cards: usize, one_of_several: Option<&str>) -> String {
+    match (cards, one_of_several) {
+        (1, None) => String::new(),
+        (1, Some(node)) => format!(" on {node}"),
+        (_, None) => format!(" on card {position}"),
+        (_, Some(node)) => format!(" on card {position} of {node}"),
+    }
+}
+
 /// What a job is told of its use of one node, as it ends.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Notice<'a> {
@@ -171,10 +201,8 @@ impl Notice<'_> {
         let positions = 0..self.cards.len();
         let neediest = positions.max_by_key(|&at| self.cards[at].figures.enough());
         let line = |(position, card): (usize, &CardUse)| {
-            let (used, refused) = (
-                card.describe(&self.place(position)),
-                card.describe_refusal(),
-            );
+            let place = place_of_card(position, self.cards.len(), self.one_of_several);
+            let (used, refused) = (card.describe(&place), card.describe_refusal());
             if Some(position) != neediest {
                 return used + &refused;
             }
@@ -186,15 +214,6 @@ impl Notice<'_> {
             used + ended + &refused + &self.advice(card)
         };
         self.cards.iter().enumerate().map(line).collect()
-    }
-
-    fn place(&self, position: usize) -> String {
-        match (self.cards.len(), self.one_of_several) {
-            (1, None) => String::new(),
-            (1, Some(node)) => format!(" on {node}"),
-            (_, None) => format!(" on card {position}"),
-            (_, Some(node)) => format!(" on card {position} of {node}"),
-        }
     }
 
     fn advice(&self, neediest: &CardUse) -> String {

@@ -1,6 +1,7 @@
 //! `sgpumem status`: each card, and who holds what of it.
 
 mod cards;
+mod fit;
 mod table;
 mod users;
 
@@ -14,7 +15,8 @@ use gpu_mem_model::{error, hostlist};
 use crate::outcome::Outcome;
 use crate::slurm::controller;
 pub use cards::{NodeReport, Report, report};
-pub use table::or_unknown;
+pub use table::{name_as_cell, or_unknown};
+pub use users::UserNames;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -68,12 +70,13 @@ pub fn main(options: Options) -> Outcome {
         if !users.is_empty() {
             report.keep_jobs_of(&users);
         }
+        let table = || table::render(&report, colour, fit::output_width());
         let text = if options.json {
             serde_json::to_string(&report)? + "\n"
         } else if on_terminal && options.watch.is_some() {
-            CLEAR_SCREEN.to_owned() + &table::render(&report, colour)?
+            CLEAR_SCREEN.to_owned() + &table()?
         } else {
-            table::render(&report, colour)?
+            table()?
         };
         io::stdout().write_all(text.as_bytes())?;
         let Some(seconds) = options.watch else {
