@@ -11,6 +11,8 @@ LIBDIR := $(PREFIX)/lib/slurm-gpu-mem
 NVML_PLACEHOLDER := $(LIBDIR)/stand-in/gpu_nvml.so
 ENROOT_HOOK := $(ENROOT_HOOKDIR)/60-gpu-mem.sh
 OCI_HOOK := $(LIBDIR)/oci-hooks/gpu-mem.json
+MONITORING_DIR := $(PREFIX)/share/slurm-gpu-mem
+MONITORING := alerts.yml dashboard.json
 GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
 export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
@@ -64,6 +66,7 @@ install: all
 	ln -sf $(GENERIC_GPU_PLUGIN) $(DESTDIR)$(NVML_PLACEHOLDER)
 	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
 	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
+	install -D -m 644 -t $(DESTDIR)$(MONITORING_DIR) $(addprefix packaging/monitoring/,$(MONITORING))
 	$(call install_template,enroot-hook,$(ENROOT_HOOK),755)
 	$(call install_template,oci-hook.json,$(OCI_HOOK),644)
 	$(call install_template,sgpumem-watch.service,$(UNITDIR)/sgpumem-watch.service,644)
@@ -76,8 +79,8 @@ uninstall:
 	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/sgpumem share/man/man1/sgpumem*.1 share/bash-completion/completions/sgpumem \
 		share/zsh/vendor-completions/_sgpumem share/fish/vendor_completions.d/sgpumem.fish)
 	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/,sgpumem-watch.service slurmd.service.d/gpu-mem.conf)
-	rm -f $(addprefix $(DESTDIR),$(NVML_PLACEHOLDER) $(ENROOT_HOOK) $(OCI_HOOK))
-	rmdir $(addprefix $(DESTDIR),$(dir $(NVML_PLACEHOLDER) $(OCI_HOOK))) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
+	rm -f $(addprefix $(DESTDIR),$(NVML_PLACEHOLDER) $(ENROOT_HOOK) $(OCI_HOOK) $(addprefix $(MONITORING_DIR)/,$(MONITORING)))
+	rmdir $(addprefix $(DESTDIR),$(dir $(NVML_PLACEHOLDER) $(OCI_HOOK)) $(MONITORING_DIR)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
 	$(reload_units)
 
 deb rpm:
