@@ -188,7 +188,7 @@ fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers() {
         format!("card_allocated_bytes{card} {}", 1024 << 20),
         format!("card_used_bytes{card} {}", 4124u64 << 20),
         format!(
-            "job_used_bytes{{job_id=\"{}\",uid=\"2\"}} {}",
+            "job_used_bytes{{job_id=\"{}\",uid=\"2\",user=\"bin\",account=\"\"}} {}",
             at_its_limit.id,
             1024 << 20
         ),

@@ -121,6 +121,36 @@ Largest request that could start now: gpu_mem:24576, on n1"#;
 }
 
 #[test]
+fn forty_shares_on_a_card_fit_the_terminal() {
+    let cluster = Setup::equal(1, 1, 24576)
+        .node("n1", "Sockets=1 CoresPerSocket=40 Gres=gpu:1,gpu_mem:24576")
+        .start();
+    cluster
+        .user("sbatch --array=1-40 -J 训练-model --gres=gpu_mem:500 --wrap 'exec sleep 600'")
+        .ok();
+    cluster.wait_for("squeue -h -t running | wc -l | grep -x 40");
+    for (width, has_bar) in [(200, true), (80, true), (60, false), (30, false)] {
+        let on_terminal = format!(
+            "SHELL=/bin/sh script -qc 'stty cols {width}; sgpumem status' /dev/null |
+               sed 's/\\x1b\\[[0-9]*m//g; s/\\r//' | tee shown | LC_ALL=C.UTF-8 wc -L"
+        );
+        let widest: usize = cluster.user(&on_terminal).ok().parse().unwrap();
+        let shown = cluster.user("cat shown").ok();
+        assert!(widest <= width, "{width}:\n{shown}");
+        assert_eq!(
+            shown.matches("bin \"训练-model\" 500").count(),
+            40,
+            "{shown}"
+        );
+        assert_eq!(shown.contains("[#########.]"), has_bar, "{shown}");
+    }
+    let piped = cluster.user("sgpumem status | wc -l; COLUMNS=80 sgpumem status | wc -l");
+    assert_eq!(piped.ok(), "4\n18");
+    let jobs = &json_of(&cluster, "")["nodes"][0]["cards"][0]["jobs"];
+    assert_eq!(jobs.as_array().unwrap().len(), 40);
+}
+
+#[test]
 fn typed_cards_have_their_own_sizes() {
     let gres_conf = "Name=gpu Type=t4 File=/dev/nvidia0\nName=gpu Type=a100 File=/dev/nvidia[1-2]";
     let cluster = Setup::one_node(

@@ -1,7 +1,9 @@
 //! What a job is told to ask for next time.
 
 use gpu_mem_model::report::usage::{CardUse, Ending, Figures, Notice};
+use gpu_mem_model::report::whole_gpus;
 use gpu_mem_model::size::{LARGEST_CARD_MIB, parse_share_mib};
+use gpu_mem_model::version::SlurmVersion;
 use proptest::prelude::*;
 
 use crate::seeded;
@@ -72,6 +74,22 @@ fn a_refusal_raises_the_advice_past_the_request_and_the_context() {
         line_in_8g(figures(2300, LARGEST_CARD_MIB))
             .ends_with("a request larger than any GPU was refused")
     );
+}
+
+#[test]
+fn a_whole_gpu_job_is_advised_only_a_share_that_is_smaller_and_can_be_had() {
+    let advice = |peaks: &[u64], one_of_several, slurm| {
+        let cards: Vec<_> = peaks.iter().map(|&peak| in_8g(figures(peak, 0))).collect();
+        let lines = whole_gpus::lines(&cards, one_of_several, SlurmVersion(slurm, 11, 0));
+        let (_, advice) = lines.last()?.split_once("; a share of --gres=")?;
+        Some(advice.trim_end_matches(" would do").to_owned())
+    };
+    assert_eq!(advice(&[6500], None, 22).unwrap(), "gpu_mem:7G");
+    assert_eq!(advice(&[3000, 0], None, 23).unwrap(), "gpu:2,gpu_mem:3300M");
+    assert_eq!(advice(&[3000, 0], None, 22), None);
+    assert_eq!(advice(&[6600], None, 23), None);
+    assert_eq!(advice(&[0], None, 23), None);
+    assert_eq!(advice(&[1000], Some("n2"), 23), None);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod pools;
 mod requests;
 mod resolver;
 mod setups;
+mod totals;
 mod verdicts;
 
 use std::fmt::Debug;
