@@ -51,6 +51,7 @@ fn after_task(context: &Context, conf: Conf, most_mib: u64) -> Option<()> {
     {
         return None;
     }
+    let _lock = folder.lock_comment();
     let job = rpc::job(id)?;
     let share = Share::of_job(&job.lists)?;
     // With a size for each task, or cards that NVML has not named, the figures are of a sum.
