@@ -143,9 +143,27 @@ fn fire(cluster: &Cluster, expected: &[(&str, &str)]) {
     );
 }
 
+fn dashboard() -> Value {
+    serde_json::from_str(DASHBOARD).unwrap()
+}
+
+/// As Grafana fills in the variables, with all chosen but for `account`.
+fn with_variables(expression: &str, account: Option<&str>) -> String {
+    let mut expression = expression.replace("$__rate_interval", "1m");
+    if let Some(account) = account {
+        expression = expression.replace("$account", account);
+    }
+    for variable in items(&dashboard()["templating"]["list"]) {
+        if let Some(all) = variable["allValue"].as_str() {
+            expression = expression.replace(&format!("${}", text(&variable["name"])), all);
+        }
+    }
+    expression
+}
+
 /// Each query's panel, legend and expression.
 fn queries() -> Vec<[String; 3]> {
-    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let dashboard = dashboard();
     let mut queries = Vec::new();
     for panel in items(&dashboard["panels"]) {
         for target in items(&panel["targets"]) {
@@ -156,15 +174,11 @@ fn queries() -> Vec<[String; 3]> {
     queries
 }
 
-/// The series of a panel, by legend, with the variables filled in as Grafana does.
-fn panel(cluster: &Cluster, title: &str, account: &str) -> Vec<(String, f64)> {
+/// The series of a panel, by legend.
+fn panel(cluster: &Cluster, title: &str, account: Option<&str>) -> Vec<(String, f64)> {
     let mut shown = Vec::new();
     for [_, legend, expression] in queries().into_iter().filter(|query| query[0] == title) {
-        let expression = expression
-            .replace("$instance", NODE)
-            .replace("$user", "bin")
-            .replace("$account", account)
-            .replace("$__rate_interval", "1m");
+        let expression = with_variables(&expression, account);
         let data = ask(cluster, "query", &format!("query={expression}"));
         for series in items(&data["result"]) {
             let labels = series["metric"].as_object().unwrap().iter();
@@ -180,7 +194,7 @@ fn panel(cluster: &Cluster, title: &str, account: &str) -> Vec<(String, f64)> {
 
 #[track_caller]
 fn shows(cluster: &Cluster, title: &str, expected: &[(&str, f64)]) {
-    let look = || panel(cluster, title, ".*");
+    let look = || panel(cluster, title, None);
     settles(&format!("{title} shows {expected:?}"), look, |shown| {
         let shown = shown.iter().map(|(name, value)| (name.as_str(), *value));
         shown.eq(expected.iter().copied())
@@ -191,7 +205,7 @@ fn shows(cluster: &Cluster, title: &str, expected: &[(&str, f64)]) {
 #[track_caller]
 fn counts(cluster: &Cluster, expected: &[&str]) {
     let risen = || {
-        let series = panel(cluster, "Watchdog events", ".*").into_iter();
+        let series = panel(cluster, "Watchdog events", None).into_iter();
         let risen = series.filter(|(_, count)| *count > 0.0);
         risen.map(|(name, _)| name).collect::<Vec<_>>()
     };
@@ -200,7 +214,7 @@ fn counts(cluster: &Cluster, expected: &[&str]) {
 
 /// What each of the dashboard's variables offers.
 fn choices(cluster: &Cluster) -> Value {
-    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let dashboard = dashboard();
     let mut choices = json!({});
     for variable in items(&dashboard["templating"]["list"]).filter(|one| one["type"] == "query") {
         let call = text(&variable["query"])
@@ -243,7 +257,7 @@ fn every_panel_shows_a_busy_node_and_its_jobs_alerts_fire() {
     // It uses most of its GPU, and is in no alert.
     holds(&cluster, "--account=vision --gres=gpu:1", "alloc:6044");
     cluster
-        .user("CUDA_VISIBLE_DEVICES=0 cuda-client alloc:924 hold &>/dev/null &")
+        .user("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0 cuda-client alloc:924 hold &>/dev/null &")
         .ok();
     cluster.start_watchdog("n1");
 
@@ -304,7 +318,7 @@ fn every_panel_shows_a_busy_node_and_its_jobs_alerts_fire() {
         shows(&cluster, title, expected);
     }
     assert_eq!(
-        panel(&cluster, "Jobs with a share", "lab"),
+        panel(&cluster, "Jobs with a share", Some("lab")),
         [("jobs".to_owned(), 1.0)]
     );
     assert_eq!(

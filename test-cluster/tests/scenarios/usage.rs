@@ -169,6 +169,15 @@ fn the_jobs_of_a_period_are_added_up_from_accounting() {
     let whole = cluster.submit_script("-A lab --gres=gpu:1", &holding("alloc:3620"));
     let today = "sgpumem usage --by account --since now-1hours";
     cluster.wait_for(&format!("{today} | grep '0 of 1 shares, and 1 of 2 whole'"));
+    cluster
+        .admin(&format!("scontrol suspend {}", whole.id))
+        .ok();
+    cluster.wait_for("sacct -anX -o State | grep SUSPENDED");
+    assert_eq!(
+        json_of(&cluster, "--by user -S now-1hours")["whole_gpus"]["measured_jobs"],
+        1
+    );
+    cluster.admin(&format!("scontrol resume {}", whole.id)).ok();
     whole.finish();
     cluster.wait_for("sacct -anX -s CD -S now-1hours -E now+1hours -o JobID | wc -l | grep -x 3");
 

@@ -96,6 +96,8 @@ pub fn runs_in(period: &Period) -> Result<Vec<Run>> {
     let selection = [
         &format!("--starttime={}", period.since),
         &format!("--endtime={}", period.until),
+        // At any time in the period. Without this, jobs that only waited in it are listed too.
+        "--state=RUNNING,SUSPENDED",
         "--allusers",
         "--allocations",
         "--duplicates",
