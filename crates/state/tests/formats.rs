@@ -11,6 +11,7 @@ use gpu_mem_ledger::terms::{CardTerms, Terms};
 use gpu_mem_model::Kind;
 use gpu_mem_state::grant::{CardShare, Grant};
 use gpu_mem_state::job::Welcome;
+use gpu_mem_state::job_use::JobUse;
 use gpu_mem_state::ledger::Use;
 use gpu_mem_state::records::NodeFolder;
 use serde_json::{Value, json};
@@ -135,6 +136,35 @@ fn a_step_that_joins_an_old_job_leaves_its_files_as_they_are() {
             assert!(fs::read(root.path(file)).unwrap() == sample, "{file}");
         }
     }
+}
+
+#[test]
+fn a_measured_job_is_never_taken_for_a_share_and_is_swept_after_a_kill() {
+    let root = Root::empty();
+    let node = root.node();
+    let membership = node.join_measured(&grant(&[("A", 8192)])).unwrap();
+    assert_eq!((node.job_ids(), node.measured_job_ids()), (vec![], vec![1]));
+    assert!(!root.path("../.index").exists());
+    node.sweep().unwrap();
+    let used = JobUse::read(&node, 1).unwrap().unwrap();
+    assert_eq!(used.add_to_comment("site"), "site gpu_mem_whole=8192");
+    drop(membership);
+    node.sweep().unwrap();
+    assert!(node.all_jobs().is_empty());
+}
+
+#[test]
+fn an_edit_of_the_comment_that_can_wait_gives_way_and_holds_up_none_for_long() {
+    let root = Root::empty();
+    let grant = grant(&[("A", 2048)]);
+    let membership = root.node().join(&grant, &Welcome::default()).unwrap();
+    let job = &membership.job;
+    let of_two_steps = [job.lock_comment().unwrap(), job.lock_comment().unwrap()];
+    assert!(job.try_lock_comment().is_none());
+    drop(of_two_steps);
+    let _stuck = job.try_lock_comment().unwrap();
+    assert!(job.lock_comment().is_none());
+    membership.leave().unwrap();
 }
 
 #[test]
