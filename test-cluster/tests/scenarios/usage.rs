@@ -1,10 +1,9 @@
 //! What users and administrators are told of use against requests.
 
-use std::path::Path;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use test_cluster::{Cluster, Hosts, ROOT, Setup, skipped, slurm_is_at_least};
+use test_cluster::{Cluster, Hosts, Setup, skipped, slurm_is_at_least};
 
 use crate::enforcement::{holding, setup, watched};
 
@@ -106,38 +105,6 @@ A job that has just begun, or has not used its GPU, has none."#
         .refused("leave out --since");
 }
 
-/// MariaDB and slurmdbd, inside the cluster.
-fn with_accounting(setup: Setup) -> Cluster {
-    let cluster = setup
-        .with("AccountingStorageType=accounting_storage/slurmdbd")
-        .with("AccountingStorageTRES=gres/gpu,gres/gpu_mem")
-        .file(
-            "slurmdbd.conf",
-            &format!(
-                "DbdHost=localhost\nSlurmUser=daemon\nPidFile={ROOT}/state/slurmdbd.pid\n\
-             StorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\nStorageUser=root\n"
-            ),
-        )
-        .prepare();
-    cluster
-        .admin(&format!(
-            "cd {ROOT}; chown daemon slurmdbd.conf; chmod 600 slurmdbd.conf; mkdir data /run/mysqld"
-        ))
-        .ok();
-    let server = format!(
-        "mariadbd --no-defaults --user=root --datadir={ROOT}/data --bind-address=127.0.0.1 \
-         --skip-grant-tables --innodb-log-file-size=16M"
-    );
-    cluster.spawn("mariadb", &server);
-    cluster.wait_with("mariadb", "ss -Htl sport = 3306");
-    cluster.spawn("slurmdbd", "slurmdbd -D");
-    cluster.wait_with("slurmdbd", "ss -Htl sport = 6819");
-    cluster.start_controller();
-    cluster.start_nodes();
-    cluster.start_watchdog("n1");
-    cluster
-}
-
 /// Adds copies of a job that ran from 10:00 to 12:00 on 1 June 2020.
 fn copy_into_history(cluster: &Cluster, job: &str, count: u64) {
     let sql = format!(
@@ -148,20 +115,24 @@ fn copy_into_history(cluster: &Cluster, job: &str, count: u64) {
          alter table copies drop seq; insert into test_job_table select * from copies; drop table copies"
     );
     cluster
-        .admin(&format!("mariadb slurm_acct_db -e \"{sql}\""))
+        .admin(&format!("mariadb -h 127.0.0.1 slurm_acct_db -e \"{sql}\""))
         .ok();
 }
 
 /// `HISTORY_JOBS=100000` times it on that many.
 #[test]
 fn the_jobs_of_a_period_are_added_up_from_accounting() {
-    if !["/usr/sbin/mariadbd", "/usr/sbin/slurmdbd"]
-        .iter()
-        .all(|path| Path::new(path).exists())
-    {
-        return skipped("it needs MariaDB and slurmdbd, which `make test-matrix` has");
+    let cluster = measuring()
+        .accounting()
+        .with("AccountingStorageEnforce=")
+        .prepare();
+    if !cluster.can_have_database() {
+        return skipped("it needs slurmdbd and MariaDB");
     }
-    let cluster = with_accounting(measuring());
+    cluster.start_database();
+    cluster.start_controller();
+    cluster.start_nodes();
+    cluster.start_watchdog("n1");
     let share = cluster.submit_script("-A lab --gres=gpu_mem:4G", "cuda-client alloc:924");
     let idle = cluster.submit(r"-A $'a|b\nc' --gres=gpu:1");
     share.finish();
