@@ -26,7 +26,8 @@ pub struct JobOrStep {
 /// One run of a job. A job that was requeued has several.
 pub struct Run {
     pub job: u32,
-    pub user: String,
+    /// For a name, sacct may ask the directory server once for each job.
+    pub uid: u32,
     pub account: String,
     /// The part of it that lies in the period.
     pub seconds: u64,
@@ -105,17 +106,17 @@ pub fn runs_in(period: &Period) -> Result<Vec<Run>> {
     ];
     let fields = [
         "JobIDRaw",
-        "User",
+        "UID",
         "Account",
         "ElapsedRaw",
         "State",
         "AllocTRES",
         "AdminComment",
     ];
-    let read = |[job, user, account, seconds, state, allocated, admin_comment]: [&str; 7]| {
+    let read = |[job, uid, account, seconds, state, allocated, admin_comment]: [&str; 7]| {
         Some(Run {
             job: job.parse().ok()?,
-            user: user.to_owned(),
+            uid: uid.parse().ok()?,
             account: account.to_owned(),
             seconds: seconds.parse().ok()?,
             is_running: matches!(state, "RUNNING" | "SUSPENDED"),

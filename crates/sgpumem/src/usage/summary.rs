@@ -46,18 +46,17 @@ pub struct Key {
 }
 
 struct Counted {
-    user: String,
+    uid: u32,
     account: String,
     held: Allocation,
     weight: f64,
 }
 
 fn running_now(jobs: Vec<Job>) -> Vec<Counted> {
-    let user_names = UserNames::default();
     let count = |job: Job| {
         Some(Counted {
             held: Allocation::of_running(&job)?,
-            user: user_names.of(job.user),
+            uid: job.user,
             account: job.account,
             weight: 1.0,
         })
@@ -75,7 +74,7 @@ fn in_period(period: &Period, running: &[Job]) -> Outcome<Vec<Counted>> {
         let newer = comments.get(&run.job).copied().filter(|_| run.is_running);
         Some(Counted {
             held: Allocation::in_accounting(&run.allocated, newer.unwrap_or(&run.admin_comment))?,
-            user: run.user,
+            uid: run.uid,
             account: run.account,
             weight: run.seconds as f64 / 3600.0,
         })
@@ -91,12 +90,13 @@ pub fn gather(by: &[Grouping], period: Option<Period>) -> Outcome<Summary> {
         Some(period) => in_period(period, &snapshot.jobs)?,
         None => running_now(snapshot.jobs),
     };
+    let user_names = UserNames::default();
     let mut by_key = BTreeMap::<Key, Totals>::new();
     let [mut shares, mut whole_gpus] = [Totals::default(); 2];
     for job in jobs {
         let totals = Totals::of_job(&job.held, job.weight);
         let key = Key {
-            user: by.contains(&Grouping::User).then_some(job.user),
+            user: by.contains(&Grouping::User).then(|| user_names.of(job.uid)),
             account: by.contains(&Grouping::Account).then_some(job.account),
             kind: job.held.kind,
         };
