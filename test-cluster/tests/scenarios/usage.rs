@@ -100,9 +100,15 @@ A job that has just begun, or has not used its GPU, has none."#
     assert_eq!(by_account["shares"]["peak"], 1000.0 / 1024.0);
     let card = json!({ "node": "n1", "card": null, "request_mib": 4096, "now_mib": 1000, "peak_mib": 1000, "needed_mib": null });
     assert_eq!(json_of(&cluster, "1")["jobs"][0]["cards"], json!([card]));
-    cluster
-        .user("sgpumem usage --by user --since now-1days")
-        .refused("leave out --since");
+    for (period, words) in [
+        ("--since now-1days", "leave out --since"),
+        ("-S yesteryear", "\"yesteryear\" is not a time"),
+        ("-S 2020-06-02 -E 2020-06-01", "the period is empty"),
+    ] {
+        cluster
+            .user(&format!("sgpumem usage --by user {period}"))
+            .refused(words);
+    }
 }
 
 /// Adds copies of a job that ran from 10:00 to 12:00 on 1 June 2020.
@@ -216,7 +222,4 @@ fn the_jobs_of_a_period_are_added_up_from_accounting() {
         let printed = cluster.user(&format!("sgpumem usage {job} | tail -n 1 | tr -s ' '"));
         assert_eq!(printed.ok(), format!("{job} - {row}"));
     }
-    cluster
-        .user("sgpumem usage --by user -S yesteryear")
-        .refused("give times such as");
 }

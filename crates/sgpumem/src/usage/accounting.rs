@@ -4,16 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use gpu_mem_model::{Result, error};
 use gpu_mem_node::programs::run;
-use serde::Serialize;
 
+use super::period::Period;
 use crate::outcome::Outcome;
-
-/// Both are as `sacct` takes them.
-#[derive(Serialize)]
-pub struct Period {
-    pub since: String,
-    pub until: String,
-}
 
 /// A job, or one of its steps.
 pub struct JobOrStep {
@@ -29,9 +22,10 @@ pub struct Run {
     /// For a name, sacct may ask the directory server once for each job.
     pub uid: u32,
     pub account: String,
-    /// The part of it that lies in the period.
-    pub seconds: u64,
-    pub is_running: bool,
+    /// Seconds since 1970.
+    pub start: u64,
+    /// `None` while it runs.
+    pub end: Option<u64>,
     pub allocated: String,
     pub admin_comment: String,
 }
@@ -66,7 +60,8 @@ fn sacct<T, const N: usize>(
         "--parsable",
         "--noconvert",
     ];
-    let output = run("sacct", &[selection, &format].concat())?;
+    let command = ["SLURM_TIME_FORMAT=%s", "sacct"];
+    let output = run("env", &[&command, selection, &format].concat())?;
     Ok(rows(&output, &delimiter).filter_map(read).collect())
 }
 
@@ -92,34 +87,33 @@ pub fn of_job(id: u32) -> Vec<JobOrStep> {
     sacct(&["--jobs", &id], fields, read).unwrap_or_default()
 }
 
-/// Every user's, with no steps.
+/// Every user's, with no steps. sacct's own `--truncate` would cost a query for each job.
 pub fn runs_in(period: &Period) -> Result<Vec<Run>> {
     let selection = [
-        &format!("--starttime={}", period.since),
-        &format!("--endtime={}", period.until),
+        &format!("--starttime={}", period.texts[0]),
+        &format!("--endtime={}", period.texts[1]),
         // At any time in the period. Without this, jobs that only waited in it are listed too.
         "--state=RUNNING,SUSPENDED",
         "--allusers",
         "--allocations",
         "--duplicates",
-        "--truncate",
     ];
     let fields = [
         "JobIDRaw",
         "UID",
         "Account",
-        "ElapsedRaw",
-        "State",
+        "Start",
+        "End",
         "AllocTRES",
         "AdminComment",
     ];
-    let read = |[job, uid, account, seconds, state, allocated, admin_comment]: [&str; 7]| {
+    let read = |[job, uid, account, start, end, allocated, admin_comment]: [&str; 7]| {
         Some(Run {
             job: job.parse().ok()?,
             uid: uid.parse().ok()?,
             account: account.to_owned(),
-            seconds: seconds.parse().ok()?,
-            is_running: matches!(state, "RUNNING" | "SUSPENDED"),
+            start: start.parse().ok()?,
+            end: end.parse().ok(),
             allocated: allocated.to_owned(),
             admin_comment: admin_comment.to_owned(),
         })
@@ -128,8 +122,7 @@ pub fn runs_in(period: &Period) -> Result<Vec<Run>> {
         error!(
             Request,
             "sacct cannot list the jobs of that period: {cause}",
-            "give times such as 2027-01-31 or now-7days. On a cluster with no slurmdbd, leave out \
-             --since to see the jobs that run now"
+            "see that slurmdbd answers. On a cluster with none, leave out --since to see the jobs that run now"
         )
     })
 }

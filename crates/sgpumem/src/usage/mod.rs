@@ -5,6 +5,7 @@ mod accounting;
 mod finished;
 mod job_report;
 mod jobs;
+mod period;
 mod readings;
 mod running;
 mod summary;
@@ -13,7 +14,6 @@ mod summary_table;
 use serde::Serialize;
 
 use crate::outcome::Outcome;
-use accounting::Period;
 use summary::Grouping;
 
 #[derive(clap::Args)]
@@ -69,9 +69,8 @@ pub fn main(options: Options) -> Outcome {
             false => report.to_table(),
         }
     } else {
-        let until = options.until;
-        let period = options.since.map(|since| Period { since, until });
-        let summary = summary::gather(&options.by, period)?;
+        let times = options.since.map(|since| [since, options.until]);
+        let summary = summary::gather(&options.by, times)?;
         match options.json {
             true => json_line(&summary)?,
             false => summary_table::render(&summary, &options.by)?,

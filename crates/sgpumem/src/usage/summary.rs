@@ -6,7 +6,8 @@ use gpu_mem_model::report::snapshot::{Job, Phase};
 use gpu_mem_model::report::totals::{Allocation, Kind, Totals};
 use serde::Serialize;
 
-use super::accounting::{self, Period};
+use super::accounting;
+use super::period::Period;
 use crate::outcome::Outcome;
 use crate::slurm::controller;
 use crate::status::UserNames;
@@ -71,21 +72,26 @@ fn in_period(period: &Period, running: &[Job]) -> Outcome<Vec<Counted>> {
         .map(|job| (job.id, &job.admin_comment))
         .collect();
     let count = |run: accounting::Run| {
-        let newer = comments.get(&run.job).copied().filter(|_| run.is_running);
+        let newer = comments
+            .get(&run.job)
+            .copied()
+            .filter(|_| run.end.is_none());
         Some(Counted {
             held: Allocation::in_accounting(&run.allocated, newer.unwrap_or(&run.admin_comment))?,
             uid: run.uid,
             account: run.account,
-            weight: run.seconds as f64 / 3600.0,
+            weight: period.hours_of(run.start, run.end),
         })
     };
     let runs = accounting::runs_in(period)?;
     Ok(runs.into_iter().filter_map(count).collect())
 }
 
-pub fn gather(by: &[Grouping], period: Option<Period>) -> Outcome<Summary> {
+/// `times` are those of `--since` and `--until`.
+pub fn gather(by: &[Grouping], times: Option<[String; 2]>) -> Outcome<Summary> {
     let mut snapshot = controller::snapshot(true)?;
     snapshot.jobs.retain(|job| job.phase == Phase::Holding);
+    let period = times.map(Period::new).transpose()?;
     let jobs = match &period {
         Some(period) => in_period(period, &snapshot.jobs)?,
         None => running_now(snapshot.jobs),
