@@ -1,5 +1,6 @@
 //! Asks Slurm's accounting, through one call of `sacct`.
 
+use std::env;
 use std::hash::{BuildHasher, RandomState};
 
 use gpu_mem_model::{Result, error};
@@ -60,7 +61,9 @@ fn sacct<T, const N: usize>(
         "--parsable",
         "--noconvert",
     ];
-    let command = ["SLURM_TIME_FORMAT=%s", "sacct"];
+    // With no TZ, glibc looks at that file again for each time that sacct prints: eight times as slow.
+    let zone = env::var("TZ").unwrap_or_else(|_| ":/etc/localtime".to_owned());
+    let command = [&format!("TZ={zone}"), "SLURM_TIME_FORMAT=%s", "sacct"];
     let output = run("env", &[&command, selection, &format].concat())?;
     Ok(rows(&output, &delimiter).filter_map(read).collect())
 }
