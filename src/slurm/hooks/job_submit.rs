@@ -86,7 +86,7 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
     message: *mut *mut c_char,
 ) -> c_int {
     // SAFETY: as in `submit`; the job lock covers the job's record.
-    catch_panics("job_modify", ERROR, || unsafe {
+    let result = catch_panics("job_modify", ERROR, || unsafe {
         let result =
             call_later_plugins::<P>(update, |plugin| plugin.modify(update, job, user, message));
         if result != SUCCESS {
@@ -100,7 +100,11 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
             ),
             message,
         )
-    })
+    });
+    // With no accounting, Slurm fails a change of partition with whatever errno this thread has left.
+    // SAFETY: it is this thread's own.
+    unsafe { *libc::__errno_location() = 0 };
+    result
 }
 
 /// The same on 22.05, which passes no message back to the user.

@@ -62,13 +62,12 @@ unsafe extern "C" fn take_option<O: SpankOption>(
         return SUCCESS;
     }
     // SAFETY: the value is null or a string.
-    catch_panics("option", ERROR, || {
-        match O::given(&unsafe { owned(value) }) {
-            Ok(()) => SUCCESS,
-            Err(error) => {
-                log::error!("--{}: {error}", O::NAME.to_string_lossy());
-                ERROR
-            }
+    let value = unsafe { owned(value) };
+    catch_panics("option", ERROR, || match O::given(&value) {
+        Ok(()) => SUCCESS,
+        Err(error) => {
+            log::error!("--{}: {error}", O::NAME.to_string_lossy());
+            ERROR
         }
     })
 }
