@@ -14,6 +14,7 @@ mod pools;
 mod requests;
 mod resolver;
 mod setups;
+mod totals;
 mod verdicts;
 
 use std::fmt::Debug;
