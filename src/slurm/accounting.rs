@@ -1,6 +1,8 @@
 //! The limits of associations and QOS, from the controller's copy of the accounting database.
 
+use std::collections::BTreeMap;
 use std::ptr;
+use std::sync::{Mutex, PoisonError};
 
 use gpu_mem_model::policy::{Counted, Limit, SiteLimit};
 use gpu_mem_model::{GPU, GPU_MEM, quoted};
@@ -216,14 +218,44 @@ impl Accounts {
 /// # Safety
 /// The association and user locks are held.
 unsafe fn find_association(owner: &Owner, partition: Partition) -> *mut sys::slurmdb_assoc_rec_t {
-    let [account, partition] =
-        [owner.account.as_deref(), partition.name()].map(|name| name.map(c_string));
+    // Slurm finds a default account by a scan of all users, and a named one by a hash. So each user's last
+    // default is tried first, and holds if its association still says so.
+    static LAST_DEFAULTS: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
+    // SAFETY: the caller's promise; each pointer is null or to a record under those locks.
+    unsafe {
+        let find = |account| look_up_association(owner.user, account, partition);
+        if owner.account.is_some() {
+            return find(owner.account.as_deref());
+        }
+        let mut last_defaults = LAST_DEFAULTS.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(last) = last_defaults.get(&owner.user) {
+            let found = find(Some(last));
+            if found.as_ref().is_some_and(|found| found.is_def == 1) {
+                return found;
+            }
+        }
+        let found = find(None);
+        if let Some(found) = found.as_ref() {
+            last_defaults.insert(owner.user, owned(found.acct));
+        }
+        found
+    }
+}
+
+/// # Safety
+/// As for [`find_association`].
+unsafe fn look_up_association(
+    user: u32,
+    account: Option<&str>,
+    partition: Partition,
+) -> *mut sys::slurmdb_assoc_rec_t {
+    let [account, partition] = [account, partition.name()].map(|name| name.map(c_string));
     let [acct, partition] = [&account, &partition].map(|name| {
         name.as_ref()
             .map_or(ptr::null_mut(), |name| name.as_ptr().cast_mut())
     });
     let mut wanted = sys::slurmdb_assoc_rec_t {
-        uid: owner.user,
+        uid: user,
         acct,
         partition,
         ..Default::default()

@@ -83,6 +83,17 @@ fn a_limit_on_gpus_needs_a_counterpart_which_also_bounds_a_retry() {
         after(&cluster, &set("gres/gpu_mem=56000"), options, None);
     }
 
+    // The limits follow a change of the default account.
+    let uncovered = "modify user bin where account=other set GrpTRES=gres/gpu=1";
+    after(&cluster, uncovered, "-A other", Some("GrpTRES=gres/gpu=1"));
+    after(
+        &cluster,
+        "modify user bin set DefaultAccount=other",
+        "",
+        Some("GrpTRES=gres/gpu=1"),
+    );
+    after(&cluster, "modify user bin set DefaultAccount=lab", "", None);
+
     cluster
         .admin("sacctmgr -iQ modify qos normal set MaxTRESPerUser=gres/gpu_mem=1500")
         .ok();
