@@ -67,10 +67,23 @@ impl SchedulerPlugin for Scheduler {
             nodes: Nodes::All,
             victims: Victims::Any,
         };
+        if test.purpose() == Purpose::Ever && fits_first_nodes(test, as_asked) {
+            return;
+        }
         if test.run(as_asked) && starts_now {
             spare_needless_victims(test, as_asked);
         }
     }
+}
+
+/// Each submission asks whether the job could ever run. Any node proves that, so a few are tried first.
+fn fits_first_nodes(test: &mut JobTest, as_asked: Attempt) -> bool {
+    let first: Vec<_> = test.allowed_nodes().take(FIRST_NODES + 1).collect();
+    let among_first = Attempt {
+        nodes: Nodes::Among(&first[..first.len().min(FIRST_NODES)]),
+        ..as_asked
+    };
+    first.len() > FIRST_NODES && test.wants_one_node() && test.run(among_first)
 }
 
 /// Tries the best cards, on the best node if one will do, and preempts nobody.

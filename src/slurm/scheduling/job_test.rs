@@ -93,6 +93,8 @@ pub enum Nodes<'a> {
     All,
     /// A single one, and of those that can run the job, the first.
     FirstOf(&'a [RankedNode<'a>]),
+    /// Only these, by their indexes.
+    Among(&'a [usize]),
 }
 
 #[derive(Clone, Copy)]
@@ -209,6 +211,12 @@ impl<'a> JobTest<'a> {
         }
     }
 
+    /// The indexes of the nodes that Slurm allows the job.
+    pub fn allowed_nodes(&self) -> impl Iterator<Item = usize> {
+        let indexes = self.table.nodes().map(|node| node.index);
+        indexes.filter(|&index| self.allowed_nodes.get().contains(index))
+    }
+
     /// The allowed nodes whose cards have room now, in no order.
     pub fn nodes_with_room(&self, cards: Cards) -> Vec<RankedNode<'a>> {
         let Some(request) = &self.request else {
@@ -238,6 +246,13 @@ impl<'a> JobTest<'a> {
             let _weights = match attempt.nodes {
                 Nodes::All => {
                     sys::slurm_bit_copybits(arguments.nodes, self.allowed_nodes.as_ptr());
+                    None
+                }
+                Nodes::Among(indexes) => {
+                    sys::slurm_bit_clear_all(arguments.nodes);
+                    for &index in indexes {
+                        sys::slurm_bit_set(arguments.nodes, index as i64);
+                    }
                     None
                 }
                 Nodes::FirstOf(ranked) => {

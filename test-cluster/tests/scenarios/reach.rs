@@ -114,6 +114,29 @@ fn an_update_that_would_strand_a_share_is_refused() {
 }
 
 #[test]
+fn a_share_is_accepted_for_any_node_of_many() {
+    let cloud = |names, cores, mib| {
+        format!("NodeName={names} CPUs={cores} Gres=gpu:1,gpu_mem:{mib} State=CLOUD")
+    };
+    let cluster = Setup::one_node("gpu:1,gpu_mem:1000", "Name=gpu File=/dev/nvidia0")
+        .line(&cloud("c[01-20]", 2, 1000))
+        .line(&cloud("last", 64, 2000))
+        .power_saving()
+        .start_controller();
+    for options in [
+        "--gres=gpu_mem:500",
+        "--gres=gpu_mem:2000",
+        "-c64 --gres=gpu_mem:500",
+        "-w c20 --gres=gpu_mem:500",
+    ] {
+        cluster.submit(options);
+    }
+    cluster
+        .user("sbatch -N1 -c65 --gres=gpu_mem:500 --wrap=true")
+        .refused("not available");
+}
+
+#[test]
 fn a_percentage_is_of_the_cards_in_reach() {
     let cluster = start();
     let words = "differ: 1000 MiB on l40s, 4000 MiB on a100; name a type";
