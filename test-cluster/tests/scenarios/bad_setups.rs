@@ -187,5 +187,9 @@ fn a_node_without_the_plugin_gets_no_shares_until_it_has_it() {
     assert_eq!(crate::cards(&shares[..2]), ["0", "1"]);
     shares[2].waits();
     cluster.restart_node("n1");
+    // An older controller keeps what it made of the first registration, and so goes on passing the node over.
+    if !slurm_is_at_least("24.11") {
+        cluster.restart_controller();
+    }
     assert_eq!(shares[2].runs().field("%N"), "n1");
 }
