@@ -36,7 +36,11 @@ pub fn verify_in_turns<H: Hosts>(hosts: &H, seed: u64, rounds: usize, cards: u64
     let can_be_several = has_several_cards(hosts);
     let mut next_request = || Request::random(&mut random, card_mib, can_be_several);
     let (mut low, mut victims_in_all): (Vec<Holder<H>>, _) = (Vec::new(), 0);
-    for _ in 0..rounds {
+    for round in 0..4 * rounds {
+        // Which jobs have started depends on timing, so a round may need no victim, and then more follow.
+        if round >= rounds && victims_in_all >= rounds {
+            break;
+        }
         // Three tries for each card leave little room. The jobs that find none are not needed.
         let held: u64 = low
             .iter()
