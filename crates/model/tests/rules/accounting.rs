@@ -133,9 +133,9 @@ fn a_limit_of_one_partition_goes_by_its_cards_and_its_rules() {
     assert_eq!(
         limited(""),
         [
-            "GrpTRES=gres/gpu_mem=1000",
+            "MaxTRESPerUser=gres/gpu_mem=2000",
             everywhere,
-            "MaxTRESPerUser=gres/gpu_mem=2000"
+            "GrpTRES=gres/gpu_mem=1000"
         ]
     );
     assert_eq!(
@@ -176,10 +176,43 @@ fn a_suffix_is_told_from_a_large_limit() {
 fn thousands_of_limits_make_one_short_finding() {
     let user = |id| association(&format!("{id}|0"), &format!("|u{id}|a"), "gres/gpu=1", "");
     let (plan, found) = with_limits(&Vec::from_iter((1..=10_000).map(user)), &[]);
-    assert_eq!(plan.commands.len(), 10_000);
+    assert_eq!(plan.commands.len(), 20);
     assert!(
         found.contains("and 9997 more") && found.len() < 500,
         "{found}"
+    );
+}
+
+#[test]
+fn only_owners_with_the_same_change_and_place_share_a_command() {
+    let owners = [
+        ("|u|a", 1),
+        ("|w|a", 2),
+        ("|v|a", 1),
+        ("|u|b", 1),
+        ("all|u|a", 1),
+        ("||a", 1),
+        ("||b", 1),
+    ];
+    let rows =
+        owners.map(|(owner, gpus)| association("1|0", owner, &format!("gres/gpu={gpus}"), ""));
+    let (plan, _) = with_limits(&rows, &[]);
+    let short = |command: &String| {
+        let ending = " cluster=c set GrpTRES=gres/gpu_mem=";
+        command
+            .replace("sacctmgr -i modify ", "")
+            .replace(ending, ": ")
+            .replace('\'', "")
+    };
+    assert_eq!(
+        Vec::from_iter(plan.commands.iter().map(short)),
+        [
+            "account where name=a,b: 4000",
+            "user where name=u,v account=a partition=\"\": 4000",
+            "user where name=w account=a partition=\"\": 8000",
+            "user where name=u account=a partition=all: 4000",
+            "user where name=u account=b partition=\"\": 4000",
+        ]
     );
 }
 

@@ -1,6 +1,8 @@
 //! `make bench`: ratios against stock Slurm or a bare driver, taken in turns within one run.
 //! `BENCH=name` runs one part. A ratio that misses its bound fails the run.
 
+mod accounts;
+mod commands;
 mod enforcement;
 mod replay;
 mod scale;
@@ -41,13 +43,15 @@ pub fn report(
 type Part = fn() -> bool;
 
 fn main() -> ExitCode {
-    let parts: [(&str, Part); 11] = [
+    let parts: [(&str, Part); 13] = [
         ("launch", scheduling::launch),
         ("submit", scheduling::submission),
-        ("accounts", scheduling::submission_with_accounts),
+        ("accounts", accounts::submission),
+        ("limits", accounts::limits),
         ("boot", scheduling::controller_start),
         ("replay", replay::compare_ways),
-        ("status", scheduling::status),
+        ("status", commands::status),
+        ("usage", commands::usage),
         ("scale", scale::large_clusters),
         ("allocate", enforcement::allocation),
         ("measure", enforcement::measuring),

@@ -1,12 +1,12 @@
-//! `gpu_mem` against stock `shard` with the same counts, and `sgpumem status` against Slurm's commands.
+//! `gpu_mem` against stock `shard` with the same counts.
 
 use test_cluster::driver::equal_cards;
 use test_cluster::{Cluster, Hosts, ROOT, Setup};
 
 use crate::{in_turns, report};
 
-const CARD_MIB: u64 = 81920;
-const NAMES: [&str; 2] = ["gpu_mem", "shard"];
+pub const CARD_MIB: u64 = 81920;
+pub const NAMES: [&str; 2] = ["gpu_mem", "shard"];
 
 /// A node of 8 cards, with `per_card` of the named GRES on each.
 fn setup(name: &str, per_card: u64, extra: &str) -> Setup {
@@ -37,7 +37,7 @@ pub fn without_slurmds(name: &str, nodes: usize) -> Setup {
 }
 
 /// Timed inside the cluster, so that entering it does not count.
-fn seconds(cluster: &Cluster, script: &str) -> f64 {
+pub fn seconds(cluster: &Cluster, script: &str) -> f64 {
     let printed = cluster
         .user(&format!(
             "set -e; start=$EPOCHREALTIME; {{ {script}; }} >/dev/null; echo $start $EPOCHREALTIME"
@@ -86,7 +86,7 @@ fn controller_use(cluster: &Cluster) -> (f64, f64) {
 const NODE_COUNTS: [usize; 3] = [100, 1_000, 10_000];
 
 /// Jobs that all find room, submitted one by one. `place` completes "submissions".
-fn compare_submissions(clusters: &[Cluster; 2], rounds: usize, place: &str) -> bool {
+pub fn compare_submissions(clusters: &[Cluster; 2], rounds: usize, place: &str) -> bool {
     const BATCH: usize = 25;
     let before = clusters.each_ref().map(controller_use);
     let [ours, stock] = in_turns(rounds, |side| {
@@ -127,34 +127,6 @@ pub fn submission() -> bool {
     NODE_COUNTS.map(at).into_iter().all(|holds| holds)
 }
 
-/// 100 accounts of 100 users. The one who submits is the last of them, and has limits on GPUs and on
-/// their counterpart from an account and from a QOS.
-pub fn submission_with_accounts() -> bool {
-    let clusters = NAMES.map(|name| {
-        let cluster = without_slurmds(name, 1_000).accounting().prepare();
-        cluster.start_database();
-        // It adds the TRES to the database.
-        cluster.start_controller();
-        let limit = format!("gres/gpu=8000,gres/{name}={}", 8000 * CARD_MIB);
-        cluster
-            .admin(&format!(
-                "set -e; for lab in {{1..100}}; do
-                   sacctmgr -iQ add account lab$lab
-                   sacctmgr -iQ add user $(seq -s, -f user$lab-%g 100) account=lab$lab
-                 done
-                 sacctmgr -iQ add user bin account=lab100
-                 sacctmgr -iQ modify account lab100 set GrpTRES={limit}
-                 sacctmgr -iQ modify qos normal set MaxTRESPerUser={limit}"
-            ))
-            .ok();
-        cluster.wait_for(
-            "scontrol -o show assoc_mgr flags=assoc | grep -c UserName=. | awk '$1 > 10000'",
-        );
-        cluster
-    });
-    compare_submissions(&clusters, 100, "with 10,000 associations")
-}
-
 /// The controller's CPU from its start until it answers, in which it loads each cloud node's cards.
 pub fn controller_start() -> bool {
     let at = |nodes| {
@@ -176,52 +148,4 @@ pub fn controller_start() -> bool {
         report(&what, ours / stock, ..=1.1)
     };
     NODE_COUNTS.map(at).into_iter().all(|holds| holds)
-}
-
-pub fn status() -> bool {
-    let cluster = without_slurmds("gpu_mem", 1000)
-        .with("SchedulerParameters=default_queue_depth=10000,sched_interval=1,max_sched_time=4")
-        .start_controller();
-    cluster
-        .user("sbatch -Q -a 1-10000 -o /dev/null --gres=gpu_mem:20000 --wrap=true")
-        .ok();
-    let placed = || {
-        cluster
-            .admin("squeue -h -r -t configuring | wc -l")
-            .ok()
-            .parse::<usize>()
-            .unwrap()
-    };
-    let mut so_far = 0;
-    while so_far < 10_000 {
-        so_far = test_cluster::eventually("more jobs are placed", || {
-            Some(placed()).filter(|&now| now > so_far)
-        });
-    }
-    let calls = || {
-        cluster.admin("sdiag | awk '/REQUEST_.*_INFO / && !/STATS/ { sub(/.*count:/, \"\"); calls += $1 } END { print calls }'").ok()
-    };
-    let before: u64 = calls().parse().unwrap();
-    assert_eq!(
-        cluster
-            .user("sgpumem status | grep -o ' bin ' | wc -l")
-            .ok(),
-        "10000"
-    );
-    println!(
-        "  sgpumem status makes {} calls",
-        calls().parse::<u64>().unwrap() - before
-    );
-    let [ours, stock] = in_turns(15, |side| {
-        seconds(&cluster, ["sgpumem status", "sinfo; squeue"][side])
-    });
-    report(
-        &format!(
-            "status of 1,000 nodes and 10,000 jobs, {:.0} ms against {:.0} ms",
-            ours * 1e3,
-            stock * 1e3
-        ),
-        ours / stock,
-        ..=1.5,
-    )
 }

@@ -1,7 +1,7 @@
 //! A site's associations and QOS: how `sacctmgr` is asked for their limits, and how it is told to change them.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::tres;
 use crate::policy::Limit;
@@ -31,6 +31,8 @@ const QOS_LIMITS: [&str; 10] = [
     "MaxTRESRunMinsPA",
 ];
 pub(super) const MINIMUM: &str = "MinTRESPerJob";
+/// In one command, which keeps it well within the kernel's 128 KiB for an argument.
+const MOST_NAMES: usize = 500;
 
 /// What has limits.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -190,6 +192,26 @@ impl Database {
 
     /// The shell command that gives `owner` these settings, such as `GrpTRES=gres/gpu_mem=8192`.
     pub(super) fn command(&self, owner: &Owner, settings: &[String]) -> String {
+        let (name, change) = self.change(owner, settings);
+        change.command(&[name])
+    }
+
+    /// Owners with the same change share a command, as each costs slurmdbd a pass over all associations.
+    pub(super) fn commands(&self, changes: &[(&Owner, Vec<String>)]) -> Vec<String> {
+        let mut names = BTreeMap::<_, Vec<_>>::new();
+        for (owner, settings) in changes {
+            let (name, change) = self.change(owner, settings);
+            names.entry(change).or_default().push(name);
+        }
+        let mut commands = Vec::new();
+        for (change, names) in &names {
+            commands.extend(names.chunks(MOST_NAMES).map(|some| change.command(some)));
+        }
+        commands
+    }
+
+    /// With the owner's name.
+    fn change<'a>(&self, owner: &'a Owner, settings: &'a [String]) -> (&'a str, Change<'a>) {
         let cluster = format!("cluster={}", self.cluster);
         let (entity, name, conditions) = match owner {
             Owner::Qos(name) => ("qos", name, vec![]),
@@ -208,12 +230,33 @@ impl Database {
                 )
             }
         };
+        let change = Change {
+            entity,
+            conditions,
+            settings,
+        };
+        (name, change)
+    }
+}
+
+/// A `sacctmgr modify`, but for the names that it applies to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Change<'a> {
+    entity: &'static str,
+    conditions: Vec<String>,
+    settings: &'a [String],
+}
+
+impl Change<'_> {
+    fn command(&self, names: &[&str]) -> String {
         let words =
             |words: &[String]| Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ");
-        let conditions = words(&[vec![format!("name={name}")], conditions].concat());
+        let names = format!("name={}", names.join(","));
         format!(
-            "sacctmgr -i modify {entity} where {conditions} set {}",
-            words(settings)
+            "sacctmgr -i modify {} where {} set {}",
+            self.entity,
+            words(&[&[names], &self.conditions[..]].concat()),
+            words(self.settings)
         )
     }
 }

@@ -160,7 +160,7 @@ impl<'a> Sharing<'a> {
 pub fn plan(sharing: &Sharing, database: &Database) -> Plan {
     let (slurm_conf, mut editor) = (&sharing.files.slurm, Editor::default());
     let mut needed = BTreeSet::from([tres::name(GPU_MEM, None)]);
-    let (mut commands, mut uncounted_types) = (Vec::new(), BTreeSet::new());
+    let (mut changes, mut uncounted_types) = (Vec::new(), BTreeSet::new());
     let cards = || sharing.partitions.iter().flat_map(|sharing| &sharing.cards);
     let untyped: BTreeSet<_> = cards()
         .filter(|card| !card.has_typed_count)
@@ -178,12 +178,13 @@ pub fn plan(sharing: &Sharing, database: &Database) -> Plan {
             settings.push(setting(correction.limit, counts()));
         }
         if !settings.is_empty() {
-            commands.push(database.command(&record.owner, &settings));
+            changes.push((&record.owner, settings));
             let limited = record.limits.iter().flat_map(|(_, limit)| &limit.gpus);
             let limited = limited.filter_map(|(gpu_type, _)| gpu_type.clone());
             uncounted_types.extend(limited.filter(|name| untyped.contains(name)));
         }
     }
+    let mut commands = database.commands(&changes);
     // slurmdbd 24.11 tells a running controller of an account's new limit for its children, but not for theirs.
     if passes_down {
         commands.push("scontrol reconfigure".to_owned());
