@@ -1,6 +1,8 @@
 //! Gathers what limits and billing depend on: where shares can run, and what slurmdbd holds.
 
 use std::collections::HashSet;
+use std::panic::resume_unwind;
+use std::thread;
 use std::time::Duration;
 
 use gpu_mem_model::config::accounting::Sharing;
@@ -50,5 +52,12 @@ pub fn database(slurm_conf: &ConfigFile, patience: Duration) -> Result<Database>
         })
     };
     let [associations, qos] = database::queries(&cluster);
-    Database::parse(&cluster, &ask(&associations)?, &ask(&qos)?)
+    let (associations, qos) = thread::scope(|scope| {
+        let qos = scope.spawn(|| ask(&qos));
+        (
+            ask(&associations),
+            qos.join().unwrap_or_else(|panic| resume_unwind(panic)),
+        )
+    });
+    Database::parse(&cluster, &associations?, &qos?)
 }
