@@ -226,3 +226,29 @@ fn check_explains_from_the_nodes_that_the_job_can_use() {
         "{said}"
     );
 }
+
+#[test]
+fn check_names_a_partition_that_has_come_to_give_whole_nodes() {
+    let cluster = start();
+    let job = cluster.submit("--hold -p small --gres=gpu_mem:500");
+    let why = || {
+        cluster
+            .user(&format!("sgpumem check --job {}", job.id))
+            .ok()
+    };
+    assert!(!why().contains("never"));
+    cluster
+        .admin("scontrol update partition=small OverSubscribe=EXCLUSIVE")
+        .ok();
+    cluster.user(&format!("scontrol release {}", job.id)).ok();
+    job.waits();
+    let said = why();
+    assert!(
+        said.contains("OverSubscribe=EXCLUSIVE, so it will never start"),
+        "{said}"
+    );
+    cluster
+        .user(&format!("scontrol update job={} Partition=all", job.id))
+        .ok();
+    job.runs();
+}

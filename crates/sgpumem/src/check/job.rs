@@ -88,6 +88,11 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
     };
     if let Err(error) = check_fits(&share, size, &cluster) {
         println!("As the nodes are now, it will never start: {error}.");
+    } else if partitions.iter().all(|name| gives_whole_nodes(name)) {
+        println!(
+            "Its partition now has OverSubscribe=EXCLUSIVE, so it will never start. \
+             Move it to another partition, or submit it again."
+        );
     } else {
         println!(
             "{}",
@@ -95,6 +100,14 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
         );
     }
     Ok(())
+}
+
+/// A partition can be made so after a share has been accepted for it.
+fn gives_whole_nodes(partition: &str) -> bool {
+    let shown = run("scontrol", &["--all", "show", "partition", partition]).unwrap_or_default();
+    shown
+        .split_whitespace()
+        .any(|setting| setting == "OverSubscribe=EXCLUSIVE")
 }
 
 fn why_share_waits(
