@@ -133,6 +133,20 @@ impl Request {
         is_right.then_some((cards, each))
     }
 
+    /// An amount for each of a node's cards: the share on `cards`, and nothing on the rest.
+    ///
+    /// # Safety
+    /// `bits` is a bitmap of that node's cards.
+    #[cfg(slurm_since_23_11_0)]
+    unsafe fn amounts_on(&self, cards: &[usize], bits: *mut sys::bitstr_t) -> Vec<u64> {
+        // SAFETY: the caller's promise.
+        let mut amounts = vec![0; unsafe { sys::slurm_bit_size(bits) } as usize];
+        for &card in cards {
+            amounts[card] = self.share.mib;
+        }
+        amounts
+    }
+
     /// Turns the devices that Slurm has picked on a node into the share on each of them.
     #[cfg(slurm_since_23_11_0)]
     pub fn book_in_mib(&self, node: usize, cards: &[usize]) {
@@ -140,10 +154,7 @@ impl Request {
         // SAFETY: promised to `of`, and `picked_on` has found the node in these arrays. The job owns them.
         unsafe {
             let bits = *sys::gres_job_state_t_gres_bit_select(self.counts).add(node);
-            let mut amounts = vec![0; sys::slurm_bit_size(bits) as usize];
-            for &card in cards {
-                amounts[card] = self.share.mib;
-            }
+            let amounts = self.amounts_on(cards, bits);
             *sys::gres_job_state_t_gres_cnt_node_select(self.counts).add(node) =
                 amounts.iter().sum();
             if sys::gres_job_state_t_gres_per_bit_select(self.counts).is_null() {
@@ -174,7 +185,7 @@ impl Request {
             let picks = slice(sys::gres_job_state_t_gres_bit_select(self.counts), nodes);
             for (node, &bits) in picks.iter().enumerate() {
                 if !bits.is_null() && (*amounts.add(node)).is_null() {
-                    *amounts.add(node) = give_slice(&vec![0; sys::slurm_bit_size(bits) as usize]);
+                    *amounts.add(node) = give_slice(&self.amounts_on(&[], bits));
                 }
             }
         }
