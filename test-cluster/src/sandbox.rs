@@ -55,9 +55,11 @@ impl Sandbox {
         }
     }
 
-    /// nsenter can enter the namespace of the cluster's cgroup, but not the cgroup.
+    /// nsenter can enter the namespace of the cluster's cgroup, but not the cgroup. Each command gets a
+    /// new one, as slurmd 24.11 makes children in the cgroup that it starts in, which then takes no process.
     fn joining_cgroup(&self) -> &[&str] {
-        const JOIN: &str = r#"echo 0 >/sys/fs/cgroup/init.scope/cgroup.procs && exec "$@""#;
+        const JOIN: &str = r#"own=$(mktemp -d /sys/fs/cgroup/command.XXXXXX) && chmod 755 $own &&
+            echo 0 >$own/cgroup.procs && exec "$@""#;
         match self.cgroups {
             Cgroups::V2 => &["--cgroup", "sh", "-c", JOIN, "-"],
             _ => &[],
