@@ -2,13 +2,18 @@
 
 use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least};
 
-/// Until a release of 25.05, cons_tres loses a node's amounts each time that it picks shared GRES there again
-/// (`_init_gres_per_bit_select`). It does so for `shard` too, and our hook is only further up the stack.
+/// These happen with `shard` too, and our hook is only further up the stack.
 fn is_leak_of_slurms(record: &str) -> bool {
     let inside_slurm = record.split(ROOT).next().unwrap();
-    !slurm_is_at_least("25.11")
-        && record.contains("are definitely lost")
-        && inside_slurm.contains("gres_select_filter_select_and_set")
+    // Until a release of 25.05, cons_tres loses a node's amounts each time that it picks shared GRES there
+    // again (`_init_gres_per_bit_select`).
+    let in_picking =
+        !slurm_is_at_least("25.11") && inside_slurm.contains("gres_select_filter_select_and_set");
+    // `_job_alloc` allocates `topo_gres_cnt_alloc` twice for a node that has not registered yet.
+    let at_start = !slurm_is_at_least("24.05")
+        && inside_slurm.contains("gres_ctld_job_alloc")
+        && record.contains("_sync_jobs_to_conf");
+    record.contains("are definitely lost") && (in_picking || at_start)
 }
 
 /// valgrind's records that have a frame in one of our plugins.
@@ -35,6 +40,7 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
         .our_gpu_plugin()
         .spank()
         .with("MessageTimeout=60")
+        .with("MinJobAge=20")
         .preemption()
         .prepare();
     // From 23.11 a reconfigure is an exec, which valgrind follows; jobs run without it.
@@ -95,8 +101,8 @@ fn bytes_held_after(rounds: usize) -> [u64; 2] {
         cluster.reconfigure();
         cluster.wait_for("srun --gres=gpu_mem:300 printenv CUDA_VISIBLE_DEVICES");
     }
-    // Or the message that ends the last job counts as held.
-    cluster.wait_for_empty_queue();
+    // Or what Slurm has allocated for those jobs from inside our hooks counts as held.
+    cluster.wait_for("squeue -h -t all | wc -l | grep -x 0");
     ["n1", "slurmctld"].map(|name| {
         cluster.stop(name);
         let log = format!("{ROOT}/valgrind/{name}");
