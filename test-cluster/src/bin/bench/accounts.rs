@@ -18,7 +18,7 @@ fn with_accounts(setup: Setup, settings: &str) -> Cluster {
                sacctmgr -iQ add account lab$lab
                sacctmgr -iQ add user $(seq -s, -f user$lab-%g 100) account=lab$lab {settings}
              done
-             sacctmgr -iQ add user bin account=lab100 AdminLevel=Admin"
+             sacctmgr -iQ add user bin account=lab100"
         ))
         .ok();
     cluster
@@ -33,11 +33,11 @@ pub fn submission() -> bool {
         let limit = format!("gres/gpu=8000,gres/{name}={}", 8000 * CARD_MIB);
         cluster
             .admin(&format!(
-                "set -e; sacctmgr -iQ modify account lab100 set GrpTRES={limit}
-                 sacctmgr -iQ modify qos normal set MaxTRESPerUser={limit}"
+                "set -e; sacctmgr -iQ modify qos normal set MaxTRESPerUser={limit}
+                 sacctmgr -iQ modify account lab100 set GrpTRES={limit}"
             ))
             .ok();
-        cluster.wait_for("scontrol show assoc_mgr flags=qos | grep 'gres/gpu=8000'");
+        cluster.wait_for("scontrol show assoc_mgr flags=assoc accounts=lab100 | grep 'gres/gpu=8000'");
         cluster
     });
     compare_submissions(&clusters, 100, "with 10,000 associations")
@@ -46,6 +46,9 @@ pub fn submission() -> bool {
 /// Every user has a limit on GPUs of their own.
 pub fn limits() -> bool {
     let cluster = with_accounts(without_slurmds("gpu_mem", 1_000), "GrpTRES=gres/gpu=4");
+    cluster
+        .admin("sacctmgr -iQ modify user bin set AdminLevel=Admin")
+        .ok();
     let holds = compare_commands(
         &cluster,
         "limits of 10,000 associations",
