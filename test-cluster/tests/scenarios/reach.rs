@@ -247,8 +247,6 @@ fn check_names_a_partition_that_has_come_to_give_whole_nodes() {
         said.contains("OverSubscribe=EXCLUSIVE, so it will never start"),
         "{said}"
     );
-    cluster
-        .user(&format!("scontrol update job={} Partition=all", job.id))
-        .ok();
-    job.runs();
+    job.cancel();
+    cluster.submit("-p small --gres=gpu_mem:500").runs();
 }

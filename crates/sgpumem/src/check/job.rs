@@ -91,7 +91,7 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
     } else if partitions.iter().all(|name| gives_whole_nodes(name)) {
         println!(
             "Its partition now has OverSubscribe=EXCLUSIVE, so it will never start. \
-             Move it to another partition, or submit it again."
+             Cancel it, and submit it again."
         );
     } else {
         println!(

@@ -37,7 +37,8 @@ pub fn submission() -> bool {
                  sacctmgr -iQ modify account lab100 set GrpTRES={limit}"
             ))
             .ok();
-        cluster.wait_for("scontrol show assoc_mgr flags=assoc accounts=lab100 | grep 'gres/gpu=8000'");
+        cluster
+            .wait_for("scontrol show assoc_mgr flags=assoc accounts=lab100 | grep 'gres/gpu=8000'");
         cluster
     });
     compare_submissions(&clusters, 100, "with 10,000 associations")
