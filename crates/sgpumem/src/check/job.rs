@@ -102,12 +102,12 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
     Ok(())
 }
 
-/// A partition can be made so after a share has been accepted for it.
+/// A partition can be made so after a share has been accepted for it. 26.05 shows it as `Exclusive=NODE`.
 fn gives_whole_nodes(partition: &str) -> bool {
     let shown = run("scontrol", &["--all", "show", "partition", partition]).unwrap_or_default();
     shown
         .split_whitespace()
-        .any(|setting| setting == "OverSubscribe=EXCLUSIVE")
+        .any(|setting| matches!(setting, "OverSubscribe=EXCLUSIVE" | "Exclusive=NODE"))
 }
 
 fn why_share_waits(
