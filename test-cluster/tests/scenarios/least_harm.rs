@@ -152,9 +152,11 @@ fn a_job_with_no_share_is_stopped_only_on_a_shared_card() {
     let whole = cluster.submit_script("--gres=gpu:1", &script);
     is_ended_with(&whole, TRESPASS);
     assert!(!whole.output().contains("5100 MiB"), "{}", whole.output());
-    cluster.wait_for(
-        "ps -o args= -C cuda-client | sort | xargs | grep -x '.*alloc:1000 hold .*alloc:3000 hold'",
-    );
+    // With no cgroups, Slurm can lose a process that the loop starts just as the job is cancelled.
+    cluster.wait_for(&format!(
+        "ps -o args= -C cuda-client | grep -vF '{GREEDY}' | sort | xargs |
+           grep -x '.*alloc:1000 hold .*alloc:3000 hold'"
+    ));
     assert_eq!(elsewhere.output(), "");
     share.finish();
 }
