@@ -49,8 +49,10 @@ pub fn status() -> bool {
     };
     let before = calls();
     assert_eq!(
-        count(&cluster, "sgpumem status | grep -o ' bin ' | wc -l"),
-        10_000
+        cluster
+            .user("sgpumem status | grep -o ' bin ' | wc -l")
+            .ok(),
+        "10000"
     );
     println!("  sgpumem status makes {} calls", calls() - before);
     compare_commands(
