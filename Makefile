@@ -1,7 +1,12 @@
 PREFIX ?= /usr/local
-SLURM_INCLUDE_DIR ?= /usr/include
-STOCK_PLUGINDIR = $(shell scripts/slurm-plugin-dir)
+ifndef SLURM_PREFIX
+SLURM_PREFIX := $(shell scripts/slurm-prefix)
+endif
+override SLURM_PREFIX := $(abspath $(SLURM_PREFIX))
+SLURM_INCLUDE_DIR ?= $(SLURM_PREFIX)/include
+STOCK_PLUGINDIR = $(shell scripts/slurm-plugin-dir $(SLURM_PREFIX))
 PLUGINDIR ?= $(STOCK_PLUGINDIR)
+SLURM_CONFIG_DIR ?= $(shell scripts/slurm-config-dir $(STOCK_PLUGINDIR))
 # systemd reads units only from under /usr and /usr/local.
 UNITDIR ?= $(if $(filter /usr,$(PREFIX)),/usr,/usr/local)/lib/systemd/system
 # enroot's packages look under /etc, and a build from source under its own prefix.
@@ -11,11 +16,16 @@ LIBDIR := $(PREFIX)/lib/slurm-gpu-mem
 NVML_PLACEHOLDER := $(LIBDIR)/stand-in/gpu_nvml.so
 ENROOT_HOOK := $(ENROOT_HOOKDIR)/60-gpu-mem.sh
 OCI_HOOK := $(LIBDIR)/oci-hooks/gpu-mem.json
+# systemd gives sgpumem no PATH or SLURM_CONF, so links lead it to a Slurm that is not in the usual places.
+SLURM_LINK := $(LIBDIR)/slurm
+SLURM_CONFIG_LINK := $(LIBDIR)/slurm-config
 MONITORING_DIR := $(PREFIX)/share/slurm-gpu-mem
 MONITORING := alerts.yml dashboard.json
 GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
-export SLURM_INCLUDE_DIR CARGO_TARGET_DIR
+# build.rs checks an unlisted micro release of Slurm against its source or its debug information.
+override SLURM_SOURCE := $(abspath $(SLURM_SOURCE))
+export SLURM_PREFIX SLURM_INCLUDE_DIR SLURM_SOURCE CARGO_TARGET_DIR
 
 # Slurm loads only plugins built for its exact version, so each version has a folder.
 SLURM_VERSION := $(shell scripts/slurm-version $(SLURM_INCLUDE_DIR))
@@ -38,9 +48,8 @@ $(BUILD)/libdir: FORCE
 
 # Slurm finds a plugin by a name that has no "lib" before it.
 $(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so pam_gpu_mem.so libgpu_mem_query.so) &: $(BUILD)/libdir \
-		$(SHARED_SOURCES) $(call sources,build.rs plugin-stub slurm-headers src)
-	$(if $(SLURM_SOURCE),abi-check/run --for $(SLURM_VERSION) $(SLURM_SOURCE) && SLURM_ABI_CHECKED=1) \
-		GPU_MEM_GUARD_PATH=$(LIBDIR)/libgpu_mem_guard.so LDFLAGS='$(LDFLAGS)' \
+		$(SHARED_SOURCES) $(call sources,abi-check build.rs plugin-stub slurm-headers src)
+	GPU_MEM_GUARD_PATH=$(LIBDIR)/libgpu_mem_guard.so LDFLAGS='$(LDFLAGS)' \
 		cargo build --locked --release $(addprefix --package=,$(STUBS) gpu-mem-pam)
 	for name in $(PLUGINS) gres_gpu.so pam_gpu_mem.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done
 	install $(RELEASE)/libgpu_mem_query.so $(BUILD)
@@ -54,7 +63,7 @@ build/common/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/sl
 	cargo build --locked --profile command --package sgpumem
 	install -D $(CARGO_TARGET_DIR)/command/sgpumem $@
 
-need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found: set PLUGINDIR to its plugin folder))
+need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found under $(SLURM_PREFIX): set SLURM_PREFIX to the folder that holds its bin/srun))
 install_template = sed 's|@BINDIR@|$(PREFIX)/bin|g' packaging/$(1) | install -D -m $(3) /dev/stdin $(DESTDIR)$(2)
 reload_units = $(if $(DESTDIR),,[ ! -d /run/systemd/system ] || systemctl daemon-reload)
 
@@ -64,6 +73,9 @@ install: all
 	install -D -m 644 -t $(DESTDIR)$(LIBDIR) $(LIBRARIES)
 	install -d $(DESTDIR)$(dir $(NVML_PLACEHOLDER))
 	ln -sf $(GENERIC_GPU_PLUGIN) $(DESTDIR)$(NVML_PLACEHOLDER)
+	rm -f $(addprefix $(DESTDIR),$(SLURM_LINK) $(SLURM_CONFIG_LINK))
+	$(if $(filter-out /usr,$(SLURM_PREFIX)),ln -s $(SLURM_PREFIX) $(DESTDIR)$(SLURM_LINK))
+	$(if $(filter-out /etc/slurm,$(SLURM_CONFIG_DIR)),ln -s $(SLURM_CONFIG_DIR) $(DESTDIR)$(SLURM_CONFIG_LINK))
 	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
 	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
 	install -D -m 644 -t $(DESTDIR)$(MONITORING_DIR) $(addprefix packaging/monitoring/,$(MONITORING))
@@ -79,6 +91,7 @@ uninstall:
 	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/sgpumem share/man/man1/sgpumem*.1 share/bash-completion/completions/sgpumem \
 		share/zsh/vendor-completions/_sgpumem share/fish/vendor_completions.d/sgpumem.fish)
 	rm -f $(addprefix $(DESTDIR)$(UNITDIR)/,sgpumem-watch.service slurmd.service.d/gpu-mem.conf)
+	rm -f $(addprefix $(DESTDIR),$(SLURM_LINK) $(SLURM_CONFIG_LINK))
 	rm -f $(addprefix $(DESTDIR),$(NVML_PLACEHOLDER) $(ENROOT_HOOK) $(OCI_HOOK) $(addprefix $(MONITORING_DIR)/,$(MONITORING)))
 	rmdir $(addprefix $(DESTDIR),$(dir $(NVML_PLACEHOLDER) $(OCI_HOOK)) $(MONITORING_DIR)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
 	$(reload_units)

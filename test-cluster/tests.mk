@@ -4,7 +4,7 @@ SLURM ?= 22.05
 SLURMS ?= 22.05 24.11 26.05
 # The test cluster needs root; everything else is done as the caller.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env
-CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
+CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PREFIX=$(SLURM_PREFIX) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
 TEST_PROGRAMS := $(addprefix build/test/,cuda-client check-discovery driver-rules measure-use time-calls)
 SIMULATED := build/test/libnvidia-ml.so.1 build/test/libcuda.so.1
 PYTHON_ENV := build/python
