@@ -93,12 +93,22 @@ FIELD(slurmd_conf_t, cores, uint16_t, 88, 88, 4184, 4184, 4184, 4184, 4184, 4184
 FIELD(slurmd_conf_t, block_map_size, uint16_t, 128, 136, 4232, 4232, 4232, 4232, 4232, 4232)
 FIELD(slurmd_conf_t, node_name, char *, 168, 176, 4272, 4272, 4272, 4264, 4264, 4264)
 
+/*
+ * These follow a pthread_mutex_t, which has 48 bytes on aarch64 and 40 on x86-64.
+ * 23.02.1 put a second one, and a condition, before job_gres_list.
+ */
+#define FIRST_23_02(bytes) (SLURM_VERSION_NUMBER == SLURM_VERSION_NUM(23, 2, 0) ? bytes : 0)
+#ifdef __aarch64__
+FIELD(stepd_step_rec_t, step_id, slurm_step_id_t, 120, 120, 120, 120, 120, 120, 120, 120)
+FIELD(stepd_step_rec_t, env, char **, 264, 264, 280, 280, 288, 296, 296, 296)
+FIELD(stepd_step_rec_t, uid, uid_t, 360, 360, 376, 376, 384, 392, 392, 392)
+FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 656, 752 - FIRST_23_02(96), 768, 768, 776, 784, 784, 784)
+#else
 FIELD(stepd_step_rec_t, step_id, slurm_step_id_t, 112, 112, 112, 112, 112, 112, 112, 112)
 FIELD(stepd_step_rec_t, env, char **, 256, 256, 272, 272, 280, 288, 288, 288)
 FIELD(stepd_step_rec_t, uid, uid_t, 352, 352, 368, 368, 376, 384, 384, 384)
-/* It moved in 23.02.1. */
-#define FIRST_23_02 (SLURM_VERSION_NUMBER == SLURM_VERSION_NUM(23, 2, 0) ? 88 : 0)
-FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736 - FIRST_23_02, 752, 752, 760, 768, 768, 768)
+FIELD(stepd_step_rec_t, job_gres_list, struct xlist *, 648, 736 - FIRST_23_02(88), 752, 752, 760, 768, 768, 768)
+#endif
 
 /* Older releases lack these, and have 0 in their columns. */
 #if THIS_RELEASE >= RELEASE(23, 11)
