@@ -1,16 +1,26 @@
 //! The namespaces that one cluster lives in; see sandbox.sh.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::{env, fs};
 
 use crate::ROOT;
 use crate::cgroups::Cgroups;
 
-pub const PATH: &str =
-    "/run/cluster/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Where the Slurm under test is installed.
+pub fn slurm_prefix() -> String {
+    env::var("SLURM_PREFIX").unwrap_or_else(|_| "/usr".to_owned())
+}
+
+/// The product's commands, then Slurm's, then the system's.
+pub fn path() -> String {
+    let slurm = slurm_prefix();
+    format!("{ROOT}/bin:{slurm}/sbin:{slurm}/bin:{SYSTEM_PATH}")
+}
 
 pub struct Sandbox {
     /// sandbox.sh, which ends every process inside when its standard input closes.
@@ -33,7 +43,7 @@ impl Sandbox {
                 "sandbox.sh",
             ])
             .arg(cgroups.name())
-            .env("PATH", PATH)
+            .env("PATH", SYSTEM_PATH)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // Out of reach of Ctrl-C, so that it lives to clean up.
@@ -75,7 +85,7 @@ impl Sandbox {
             .args(self.joining_cgroup())
             .args(["env", "--chdir", &format!("{ROOT}/work")])
             .env_clear()
-            .env("PATH", PATH)
+            .env("PATH", path())
             .env("SLURM_CONF", format!("{ROOT}/slurm.conf"));
         command
     }

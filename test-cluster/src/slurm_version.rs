@@ -5,15 +5,14 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::thread;
 
-use crate::sandbox::PATH;
+use crate::sandbox::slurm_prefix;
 
 /// Such as `22.05.8`.
 static INSTALLED: LazyLock<String> = LazyLock::new(|| {
-    let output = Command::new("slurmd")
+    let output = Command::new(format!("{}/sbin/slurmd", slurm_prefix()))
         .arg("-V")
-        .env("PATH", PATH)
         .output()
-        .expect("no slurmd");
+        .expect("no slurmd under SLURM_PREFIX");
     let name_and_version = String::from_utf8_lossy(&output.stdout);
     let version = name_and_version.split_whitespace().last();
     version.expect("`slurmd -V` printed nothing").to_owned()

@@ -7,17 +7,25 @@ use std::{env, fs};
 use gpu_mem_model::config::file::{ConfigFile, MOST_BYTES};
 use gpu_mem_model::config::nodes::{SlurmFiles, nodes_on_host};
 
-/// `SLURM_CONF`, the usual places, or what the controller has sent to a configless node.
+use crate::layout::slurm_config_dir;
+
+/// `SLURM_CONF`, our Slurm's own place, the usual ones, or what the controller has sent to a configless node.
 pub fn slurm_conf_path() -> PathBuf {
-    let folders = [
+    if let Some(path) = env::var_os("SLURM_CONF") {
+        return path.into();
+    }
+    let usual = [
         "/etc/slurm",
         "/etc/slurm-llnl",
         "/usr/local/etc",
         "/run/slurm/conf",
     ];
-    let usual = folders.map(|folder| Path::new(folder).join("slurm.conf"));
-    let found = usual.iter().find(|path| path.exists()).unwrap_or(&usual[0]);
-    env::var_os("SLURM_CONF").map_or(found.clone(), PathBuf::from)
+    let folders = slurm_config_dir()
+        .into_iter()
+        .chain(usual.map(PathBuf::from));
+    let paths: Vec<_> = folders.map(|folder| folder.join("slurm.conf")).collect();
+    let found = paths.iter().find(|path| path.exists());
+    found.unwrap_or(&paths[0]).clone()
 }
 
 /// A file's text up to just past the limit, or why it cannot be had.

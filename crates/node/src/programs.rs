@@ -1,19 +1,16 @@
 //! Slurm's own commands.
 
-use std::env;
 use std::error::Error;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use crate::layout::slurm_path;
+
 /// Runs one of Slurm's programs, and gives its output or what it said was wrong.
 pub fn run(program: &str, arguments: &[&str]) -> Result<String, Box<dyn Error>> {
-    let path = format!(
-        "{}:/usr/local/sbin:/usr/sbin",
-        env::var("PATH").unwrap_or_default()
-    );
     let output = Command::new(program)
         .args(arguments)
-        .env("PATH", path)
+        .env("PATH", slurm_path())
         .stdin(Stdio::null())
         .output();
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;

@@ -1,8 +1,8 @@
-//! Where Slurm and we are installed, and for which version.
+//! Where Slurm's plugins and ours are installed, and for which version.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use gpu_mem_model::config::examine::GpuPlugin;
 use gpu_mem_model::config::file::ConfigFile;
@@ -10,17 +10,6 @@ use gpu_mem_model::version::SlurmVersion;
 use gpu_mem_node::programs::run;
 use memchr::memmem;
 use object::{Object, ObjectSection, ObjectSymbol};
-
-/// One of our files in `lib/slurm-gpu-mem`, beside this program's `bin`.
-pub fn own_library(name: &str) -> PathBuf {
-    let program = env::current_exe().unwrap_or_default();
-    program
-        .ancestors()
-        .nth(2)
-        .unwrap_or(Path::new("/usr"))
-        .join("lib/slurm-gpu-mem")
-        .join(name)
-}
 
 /// Slurm's default `PluginDir`.
 pub fn slurm_plugin_dir() -> Option<&'static Path> {

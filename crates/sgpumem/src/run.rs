@@ -9,8 +9,8 @@ use gpu_mem_limits::preload::{GUARD_FILE, Preload};
 use gpu_mem_limits::{Environment, Limiter, terms};
 use gpu_mem_model::size::parse_share_mib;
 use gpu_mem_model::{Result, error, refuse};
+use gpu_mem_node::layout::own_library;
 
-use crate::installation::own_library;
 use crate::outcome::Outcome;
 
 #[derive(clap::Args)]

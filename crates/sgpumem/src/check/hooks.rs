@@ -6,6 +6,7 @@ use std::{env, fs};
 use gpu_mem_model::Place;
 use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::placement::hooks::{Caller, Dependant, Hook};
+use gpu_mem_node::layout::slurm_path;
 use object::{Object, ObjectSymbol};
 
 use super::findings::Findings;
@@ -39,7 +40,7 @@ pub fn check(slurm_conf: &ConfigFile, findings: &mut Findings) {
 
 /// A user's `PATH` often lacks the `sbin` beside each `bin`.
 fn find_daemon(name: &str) -> Option<PathBuf> {
-    let folders = env::var_os("PATH")?;
+    let folders = slurm_path();
     let mut paths = env::split_paths(&folders)
         .flat_map(|bin| [bin.join(name), bin.with_file_name("sbin").join(name)]);
     paths.find(|path| path.is_file())

@@ -4,8 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use gpu_mem_model::{Error, Place, error};
-
-use crate::installation::own_library;
+use gpu_mem_node::layout::own_library;
 
 /// sshd's PAM settings, with those of the files that they include.
 fn sshd_pam_lines() -> Vec<String> {

@@ -4,11 +4,11 @@ use gpu_mem_limits::preload::GUARD_FILE;
 use gpu_mem_model::node::Resolved;
 use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::{Error, Place, error};
+use gpu_mem_node::layout::own_library;
 use gpu_mem_state::records::NodeFolder;
 
 use super::findings::{Findings, RESTART_ALL};
 use super::logins;
-use crate::installation::own_library;
 
 pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
     let Some(table) = resolved

@@ -5,9 +5,10 @@ use std::sync::OnceLock;
 
 use gpu_mem_model::report::snapshot::Snapshot;
 use gpu_mem_node::config_files::{read_slurm_conf, slurm_conf_path};
+use gpu_mem_node::layout::own_library;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use crate::installation::{built_for, own_library, slurm_plugin_dir, slurm_version};
+use crate::installation::{built_for, slurm_plugin_dir, slurm_version};
 use crate::outcome::Outcome;
 
 type Query = extern "C" fn(bool) -> *mut c_char;
