@@ -27,20 +27,23 @@ CARGO_TARGET_DIR ?= target
 override SLURM_SOURCE := $(abspath $(SLURM_SOURCE))
 export SLURM_PREFIX SLURM_INCLUDE_DIR SLURM_SOURCE CARGO_TARGET_DIR
 
-# Slurm loads only plugins built for its exact version, so each version has a folder.
 SLURM_VERSION := $(shell scripts/slurm-version $(SLURM_INCLUDE_DIR))
-BUILD := build/$(or $(SLURM_VERSION),no-slurm)
+# The packages are linked in other ways, and keep their files apart.
+BUILD_ROOT := build
+# Slurm loads only plugins built for its exact version, so each version has a folder.
+BUILD := $(BUILD_ROOT)/$(or $(SLURM_VERSION),no-slurm)
+COMMON := $(BUILD_ROOT)/common
 RELEASE := $(CARGO_TARGET_DIR)/release
 PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so spank_gpu_mem.so
 STUBS := $(notdir $(wildcard plugin-stub/*_*))
-LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so $(BUILD)/pam_gpu_mem.so build/common/libgpu_mem_guard.so
+LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so $(BUILD)/pam_gpu_mem.so $(COMMON)/libgpu_mem_guard.so
 sources = Cargo.toml Cargo.lock $(shell find $(1) -type f -not -path '*/tests/*')
 SHARED_SOURCES := $(call sources,$(filter-out crates/guard crates/sgpumem,$(wildcard crates/*)))
 
 .PHONY: all install uninstall deb rpm clean FORCE
 .DELETE_ON_ERROR:
 
-all: $(addprefix $(BUILD)/,$(PLUGINS)) $(LIBRARIES) build/common/sgpumem
+all: $(addprefix $(BUILD)/,$(PLUGINS)) $(LIBRARIES) $(COMMON)/sgpumem
 
 # The plugins hold the guard's path, so a new PREFIX builds them again.
 $(BUILD)/libdir: FORCE
@@ -54,12 +57,12 @@ $(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so pam_gpu_mem.so libgpu_mem_query.so)
 	for name in $(PLUGINS) gres_gpu.so pam_gpu_mem.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done
 	install $(RELEASE)/libgpu_mem_query.so $(BUILD)
 
-build/common/libgpu_mem_guard.so: $(call sources,crates/guard crates/inside crates/ledger)
+$(COMMON)/libgpu_mem_guard.so: $(call sources,crates/guard crates/inside crates/ledger)
 	cargo build --locked --profile guard --package gpu-mem-guard
 	@mkdir -p $(@D)
 	crates/guard/link $(CARGO_TARGET_DIR)/guard/libgpu_mem_guard.a $@
 
-build/common/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/slurm-plugin-dir)
+$(COMMON)/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/slurm-plugin-dir)
 	cargo build --locked --profile command --package sgpumem
 	install -D $(CARGO_TARGET_DIR)/command/sgpumem $@
 
@@ -76,8 +79,8 @@ install: all
 	rm -f $(addprefix $(DESTDIR),$(SLURM_LINK) $(SLURM_CONFIG_LINK))
 	$(if $(filter-out /usr,$(SLURM_PREFIX)),ln -s $(SLURM_PREFIX) $(DESTDIR)$(SLURM_LINK))
 	$(if $(filter-out /etc/slurm,$(SLURM_CONFIG_DIR)),ln -s $(SLURM_CONFIG_DIR) $(DESTDIR)$(SLURM_CONFIG_LINK))
-	install -D -t $(DESTDIR)$(PREFIX)/bin build/common/sgpumem
-	umask 022; build/common/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(COMMON)/sgpumem
+	umask 022; $(COMMON)/sgpumem write-manuals $(DESTDIR)$(PREFIX)/share
 	install -D -m 644 -t $(DESTDIR)$(MONITORING_DIR) $(addprefix packaging/monitoring/,$(MONITORING))
 	$(call install_template,enroot-hook,$(ENROOT_HOOK),755)
 	$(call install_template,oci-hook.json,$(OCI_HOOK),644)
