@@ -23,7 +23,7 @@ MONITORING_DIR := $(PREFIX)/share/slurm-gpu-mem
 MONITORING := alerts.yml dashboard.json
 GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
-# build.rs checks an unlisted micro release of Slurm against its source or its debug information.
+# build-script/ checks an unlisted micro release of Slurm against its source or its debug information.
 override SLURM_SOURCE := $(abspath $(SLURM_SOURCE))
 export SLURM_PREFIX SLURM_INCLUDE_DIR SLURM_SOURCE CARGO_TARGET_DIR
 
@@ -51,7 +51,7 @@ $(BUILD)/libdir: FORCE
 
 # Slurm finds a plugin by a name that has no "lib" before it.
 $(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so pam_gpu_mem.so libgpu_mem_query.so) &: $(BUILD)/libdir \
-		$(SHARED_SOURCES) $(call sources,abi-check build.rs plugin-stub slurm-headers src)
+		$(SHARED_SOURCES) $(call sources,abi-check build-script plugin-stub slurm-headers src)
 	GPU_MEM_GUARD_PATH=$(LIBDIR)/libgpu_mem_guard.so LDFLAGS='$(LDFLAGS)' \
 		cargo build --locked --release $(addprefix --package=,$(STUBS) gpu-mem-pam)
 	for name in $(PLUGINS) gres_gpu.so pam_gpu_mem.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done

@@ -21,7 +21,6 @@
 #include "src/common/gpu.h"
 #include "src/common/gres.h"
 #include "src/common/select.h"
-typedef gres_epilog_info_t gres_prep_t;
 #endif
 
 #if THIS_RELEASE <= RELEASE(24, 5)

@@ -2,7 +2,6 @@
 #include "all.h"
 
 #define FIELD(structure, member, type, ...) \
-	enum { structure##_##member##_offset = PER_RELEASE(__VA_ARGS__) }; \
 	type structure##_##member(const structure *record) \
 	{ \
 		return *(type const *) ((const char *) record + structure##_##member##_offset); \
@@ -11,6 +10,7 @@
 	{ \
 		*(type *) ((char *) record + structure##_##member##_offset) = value; \
 	}
+#define SIZE(structure, ...)
 #include "fields.h"
 
 /* What Slurm's calls take for a job. For an array, a number stands for the one task that has it. */

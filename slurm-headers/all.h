@@ -13,12 +13,15 @@
 #include "functions.h"
 #include "hooks.h"
 
-/* Defined in accessors.c. */
+/* Defined in accessors.c and offsets.c. */
 #define FIELD(structure, member, type, ...) \
+	extern const size_t structure##_##member##_offset; \
 	type structure##_##member(const structure *record); \
 	void structure##_set_##member(structure *record, type value);
+#define SIZE(structure, ...) extern const size_t structure##_bytes;
 #include "fields.h"
 #undef FIELD
+#undef SIZE
 int load_job_by_number(job_info_msg_t **jobs, uint32_t job_id);
 bool scatters_shares(const slurm_conf_t *settings);
 bool takes_whole_nodes(const job_desc_msg_t *job);

@@ -1,6 +1,6 @@
 /*
  * The members that we read from Slurm's large private structures, by byte offset.
- * The includer defines FIELD(structure, member, type, offsets...). The columns are
+ * The includer defines FIELD(structure, member, type, offsets...) and SIZE(structure, bytes...). The columns are
  * 22.05, 23.02, 23.11, 24.05, 24.11, 25.05, 25.11 and 26.05; abi-check prints them.
  */
 
@@ -15,6 +15,7 @@ FIELD(gres_state_t, state_type, unsigned, 24, 24, 24, 24, 24, 24, 24, 24)
 
 /* The job state and the job record grew by 8 bytes in 26.05.5. */
 #define LATE_26_05 (SLURM_VERSION_NUMBER >= SLURM_VERSION_NUM(26, 5, 5) ? 8 : 0)
+SIZE(gres_job_state_t, 152, 152, 176, 192, 192, 192, 192, 192 + LATE_26_05)
 FIELD(gres_job_state_t, type_id, uint32_t, 0, 0, 0, 0, 0, 0, 0, 0)
 FIELD(gres_job_state_t, gres_per_job, uint64_t, 24, 24, 24, 24, 24, 24, 24, 24)
 FIELD(gres_job_state_t, gres_per_node, uint64_t, 32, 32, 32, 32, 32, 32, 32, 32 + LATE_26_05)

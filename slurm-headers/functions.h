@@ -1,7 +1,6 @@
 /*
- * Slurm's private functions and variables. abi-check compiles this file after the
- * real headers, where a wrong signature is an error. A slurm_ name is Slurm's alias
- * for plugins.
+ * Slurm's private functions and variables. abi-check compares each with the real one.
+ * A slurm_ name is Slurm's alias for plugins.
  */
 
 void *slurm_xcalloc(size_t count, size_t size, bool clear, bool may_fail, const char *file,
@@ -67,6 +66,7 @@ void gpu_g_step_hardware_init(bitstr_t *cards, char *frequencies);
 void gpu_g_step_hardware_fini(void);
 
 char *slurm_node_state_string_complete(uint32_t state);
+uint32_t cr_get_coremap_offset(uint32_t node_index);
 node_record_t *next_node(int *index);
 node_record_t *find_node_record2(char *name);
 
@@ -82,6 +82,7 @@ job_desc_msg_t *copy_job_record_to_job_desc(job_record_t *job);
 slurmctld_resv_t *find_resv_name(char *name);
 part_record_t *find_part_record(char *name);
 extern part_record_t *default_part_loc;
+extern struct xlist *part_list;
 
 /* In slurmd only, so found with dlsym. */
 extern slurmd_conf_t *conf;

@@ -29,15 +29,12 @@
 #endif
 
 /*
- * Private layouts can change in any micro release, and a wrong one crashes a daemon. The
- * Makefile defines SLURM_ABI_CHECKED once abi-check has passed on SLURM_SOURCE.
+ * The micro releases that fields.h is right for. Private layouts can change in any, and a wrong one
+ * crashes a daemon, so build-script/ builds for another only from its source or debug information.
  */
 #define MICRO (SLURM_VERSION_NUMBER & 0xff)
 #define MICRO_IS_KNOWN PER_RELEASE(MICRO <= 11, MICRO <= 8, MICRO <= 11, MICRO <= 8, MICRO <= 7, \
 				   MICRO <= 8, MICRO <= 7, MICRO <= 3 || MICRO == 5)
-#if !defined(SLURM_ABI_CHECKED) && !(MICRO_IS_KNOWN)
-#error "This micro release of Slurm has not been checked against slurm-headers/. Unpack its source and build with `make SLURM_SOURCE=that/folder`, which checks it first."
-#endif
 
 /* Whether a requeued job can run again without its GRES (SchedMD bug 16121). */
 #define KEEPS_REQUEUED_GRES (SLURM_VERSION_NUMBER < SLURM_VERSION_NUM(23, 2, 2))

@@ -1,4 +1,4 @@
-/* Slurm's private types. abi-check reads this file: keep one member on each line. */
+/* Slurm's private types. abi-check finds a structure by the line that ends it. */
 
 typedef struct {
 	uint32_t config_flags;

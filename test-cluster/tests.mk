@@ -40,7 +40,7 @@ run-demo run-bench: run-%: test-tools
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
 # so several run at once.
 run-test: test-tools
-	cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem
+	cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem --package abi-check
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
 	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
 
@@ -97,7 +97,7 @@ test-packages:
 	packaging/test $(SLURM) $(FROM_GIT)
 
 abi-check:
-	abi-check/run $(or $(SLURM_SOURCE),$(error Set SLURM_SOURCE to a Slurm source tree))
+	cargo run --quiet --locked --package abi-check -- $(or $(SLURM_SOURCE),$(error Set SLURM_SOURCE to a Slurm source tree))
 
 $(PYTHON_ENV)/ready: test-gpu/simulated-driver/tests/requirements.txt
 $(WORKFLOW_ENV)/ready: test-cluster/tests/tools/requirements.txt

@@ -7,7 +7,7 @@ use gpu_mem_model::config::slurm_conf::SlurmConf;
 use gpu_mem_model::version::SlurmVersion;
 
 use super::memory::{name, owned};
-use super::sys;
+use super::{self_check, sys};
 
 /// The release that this is built for, and so the only one that can load it.
 pub const SLURM_VERSION: SlurmVersion = SlurmVersion::from_number(sys::SLURM_VERSION_NUMBER);
@@ -68,6 +68,7 @@ impl<'a> Conf<'a> {
                 .cast::<*const sys::slurmd_conf_t>()
                 .as_ref()?
                 .as_ref()
+                .filter(|&conf| self_check::slurmd_conf(conf))
         }
     }
 

@@ -11,6 +11,7 @@ use super::conf::Conf;
 use super::memory::{c_string, take_text};
 use super::node_table::{Node, NodeTable, configured_gres};
 use super::records::Records;
+use super::self_check;
 use super::sys::{self, SUCCESS};
 
 pub struct ConfigLoad<'a> {
@@ -36,6 +37,18 @@ impl<'a> ConfigLoad<'a> {
             conf: unsafe { Conf::stable() },
             raw,
         }
+    }
+
+    /// Tests the structures that the other methods read.
+    pub(super) fn passes_self_check(&self) -> bool {
+        // SAFETY: both daemons have built their node table, and change it only in this thread.
+        let nodes_hold = unsafe {
+            NodeTable::locked()
+                .nodes()
+                .take(1)
+                .all(|node| self_check::node(node.record))
+        };
+        nodes_hold && (!self.raw.in_slurmd || self.conf.of_slurmd().is_some())
     }
 
     /// `None` in the controller.

@@ -30,6 +30,7 @@ mod registration;
 pub mod reservations;
 pub mod rpc;
 pub mod scheduling;
+mod self_check;
 pub mod snapshot;
 pub mod spank;
 pub mod step;

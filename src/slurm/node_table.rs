@@ -22,7 +22,7 @@ pub struct Node<'a> {
 
 impl<'a> NodeTable<'a> {
     /// # Safety
-    /// This is slurmctld, and for `'a` it holds its node lock, or it has not yet started its threads.
+    /// For `'a` this daemon holds its node lock, or it has not yet started its threads.
     pub(super) unsafe fn locked() -> Self {
         Self(PhantomData)
     }

@@ -3,7 +3,7 @@
 use super::bitmap::Bitmap;
 use super::memory::{c_string, name};
 use super::partitions::PartitionTable;
-use super::sys;
+use super::{self_check, sys};
 
 #[derive(Clone, Copy)]
 pub struct Reservation<'a>(&'a sys::slurmctld_resv_t);
@@ -12,7 +12,10 @@ impl<'a> Reservation<'a> {
     /// Reservations change only under the node write lock, which whoever has the table holds off.
     pub fn find(name: &str, _locked: PartitionTable<'a>) -> Option<Self> {
         // SAFETY: as above; Slurm only reads the name.
-        unsafe { sys::find_resv_name(c_string(name).as_ptr().cast_mut()).as_ref() }.map(Self)
+        unsafe {
+            let record = sys::find_resv_name(c_string(name).as_ptr().cast_mut()).as_ref()?;
+            self_check::reservation(record).then_some(Self(record))
+        }
     }
 
     /// Where its jobs go if they name none.

@@ -1,4 +1,4 @@
-//! The raw declarations, which build.rs generates from slurm-headers/. They are public only for
+//! The raw declarations, which build-script/ generates from slurm-headers/. They are public only for
 //! the macros in `exports.rs`.
 #![allow(
     dead_code,

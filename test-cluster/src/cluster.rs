@@ -150,7 +150,9 @@ impl Cluster {
     #[track_caller]
     pub fn wait_with(&self, daemon: &str, script: &str) {
         eventually(&format!("`{script}` prints"), || {
-            assert_eq!(self.ended(daemon), None, "{daemon} ended");
+            if let Some(status) = self.ended(daemon) {
+                panic!("{daemon} ended with {status}:\n{}", self.log(daemon));
+            }
             (!self.admin(script).stdout.is_empty()).then_some(())
         });
     }
@@ -305,19 +307,23 @@ impl Cluster {
 
     /// Makes an installed plugin claim that it was built for Slurm 21.08.0.
     pub fn change_plugin_version(&self, plugin: &str) {
+        self.change_constant(plugin, "plugin_version", |_| 21 << 16 | 8 << 8);
+    }
+
+    /// Changes a number in an installed plugin, or the lower half of a long one.
+    pub fn change_constant(&self, plugin: &str, name: &str, change: impl FnOnce(u32) -> u32) {
         let path = self.sandbox.outside(&format!("{ROOT}/plugins/{plugin}"));
         let mut bytes = fs::read(&path).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
         let symbol = file
-            .dynamic_symbols()
-            .find(|symbol| symbol.name() == Ok("plugin_version"))
-            .unwrap();
+            .symbol_by_name(name)
+            .unwrap_or_else(|| panic!("{plugin} has no {name}"));
         let section = file
             .section_by_index(symbol.section_index().unwrap())
             .unwrap();
         let at = (section.file_range().unwrap().0 + symbol.address() - section.address()) as usize;
-        let slurm_21_08_0: u32 = 21 << 16 | 8 << 8;
-        bytes[at..at + 4].copy_from_slice(&slurm_21_08_0.to_ne_bytes());
+        let number = bytes[at..].first_chunk_mut().unwrap();
+        *number = change(u32::from_le_bytes(*number)).to_le_bytes();
         // A new file, as the controller has the old one mapped.
         fs::remove_file(&path).unwrap();
         fs::write(path, bytes).unwrap();

@@ -11,8 +11,8 @@ use crate::slurm::conf::Conf;
 use crate::slurm::gres_state::{self, GPU_MEM_ID};
 use crate::slurm::memory::{c_string, give_slice};
 use crate::slurm::node_table::NodeTable;
-use crate::slurm::registration;
 use crate::slurm::sys::{self, SUCCESS};
+use crate::slurm::{registration, self_check};
 
 /// # Safety
 /// This is slurmctld, after it has set up GRES and before it builds its nodes.
@@ -87,6 +87,9 @@ pub unsafe fn tell_stepmgr_gres_is_shared() {
         let Some(&job) = job.filter(|job| !job.is_null()) else {
             return;
         };
+        if !self_check::job(job) {
+            return;
+        }
         for list in [
             sys::job_record_t_gres_list_req(job),
             sys::job_record_t_gres_list_alloc(job),

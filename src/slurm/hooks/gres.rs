@@ -16,7 +16,7 @@ use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::records::Records;
 use crate::slurm::step::Step;
 use crate::slurm::sys::{self, ERROR, SUCCESS};
-use crate::slurm::{card_table, compat, devices, prolog};
+use crate::slurm::{card_table, compat, devices, process, prolog, self_check};
 
 pub type RawEnv = *mut *mut *mut c_char;
 
@@ -92,6 +92,7 @@ pub unsafe fn load_config<P: GresPlugin>(
     records: *mut sys::xlist,
     node: *mut sys::node_config_load_t,
 ) -> c_int {
+    let list = records;
     // SAFETY: Slurm passes its record list and the node's details, under its GRES lock.
     let (mut records, load) = unsafe {
         (
@@ -100,6 +101,13 @@ pub unsafe fn load_config<P: GresPlugin>(
         )
     };
     let table = catch_panics("node_config_load", None, || {
+        // SAFETY: as above.
+        if !(unsafe { self_check::gres_records(list) }
+            && self_check::buffer()
+            && load.passes_self_check())
+        {
+            return None;
+        }
         P::load(&mut records, &load)
             .inspect_err(|error| log::error!("{error}"))
             .ok()
@@ -180,6 +188,13 @@ unsafe fn begin_step<P: GresPlugin>(
     count: u64,
 ) {
     catch_panics("set_env", (), || {
+        // SAFETY: it is the hook's argument, and slurmstepd never loads its config again.
+        if !unsafe { self_check::step(env) && Conf::stable().node_name().is_some() } {
+            if let (Err(mismatch), true) = (self_check::verdict(), P::IS_SHARED && count > 0) {
+                process::fail_tasks(format!("gpu_mem: {mismatch}"));
+            }
+            return;
+        }
         // SAFETY: the environment is that of slurmstepd's step, and the bitmap is null or lasts for
         // the call. slurmstepd never loads its config again.
         let (step, mut env, cards) = unsafe {
@@ -255,7 +270,10 @@ pub unsafe fn reset_clocks<P: GresPlugin>() {
 pub unsafe fn copy_allocation(job: *mut sys::gres_job_state_t) -> *mut sys::gres_prep_t {
     // SAFETY: the locks are as above, and `job` is the hook's argument.
     catch_panics("prep_build_env", ptr::null_mut(), || unsafe {
-        prolog::copy_allocation(job)
+        match self_check::job_gres_data(job) {
+            true => prolog::copy_allocation(job),
+            false => ptr::null_mut(),
+        }
     })
 }
 

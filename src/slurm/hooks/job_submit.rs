@@ -3,12 +3,12 @@
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use gpu_mem_model::Result;
+use gpu_mem_model::request::mentions;
+use gpu_mem_model::{GPU_MEM, Result};
 
 use super::later_plugins;
 use super::scheduler::{self, SchedulerPlugin};
 use crate::slurm::accounting::Accounts;
-use crate::slurm::compat;
 use crate::slurm::conf::Conf;
 use crate::slurm::job_desc::JobDesc;
 use crate::slurm::job_record::Job;
@@ -17,6 +17,7 @@ use crate::slurm::node_table::NodeTable;
 use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::partitions::PartitionTable;
 use crate::slurm::sys::{self, ERROR, SUCCESS};
+use crate::slurm::{compat, self_check};
 
 /// What the controller holds locked while it calls a hook.
 #[derive(Clone, Copy)]
@@ -50,6 +51,9 @@ pub unsafe fn init<S: SchedulerPlugin>() -> c_int {
     // SAFETY: this is slurmctld, which loads plugins while nothing changes its config.
     catch_panics("init", (), || unsafe {
         later_plugins::forget();
+        if !self_check::buffer() {
+            return;
+        }
         compat::prepare_controller(Conf::stable());
         // Under any other, every share is refused.
         if Conf::stable().settings().has_cons_tres() {
@@ -71,10 +75,9 @@ pub unsafe fn submit<P: JobSubmitPlugin>(
         if result != SUCCESS {
             return result;
         }
-        answer(
-            P::submit(&mut JobDesc::new(&mut *job), locked_controller()),
-            message,
-        )
+        self_check::partitions();
+        let decide = |job: &mut JobDesc| P::submit(job, locked_controller());
+        answer(unless_mismatched(JobDesc::new(&mut *job), decide), message)
     })
 }
 
@@ -92,12 +95,11 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
         if result != SUCCESS {
             return result;
         }
+        self_check::partitions();
+        self_check::job(job);
+        let decide = |update: &mut JobDesc| P::update(update, Job::new(job), locked_controller());
         answer(
-            P::update(
-                &mut JobDesc::new(&mut *update),
-                Job::new(job),
-                locked_controller(),
-            ),
+            unless_mismatched(JobDesc::new(&mut *update), decide),
             message,
         )
     });
@@ -105,6 +107,20 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
     // SAFETY: it is this thread's own.
     unsafe { *libc::__errno_location() = 0 };
     result
+}
+
+/// After a mismatch, shares are refused and other requests are left alone. Deciding can bring one to light.
+fn unless_mismatched(mut request: JobDesc, decide: impl FnOnce(&mut JobDesc) -> Result) -> Result {
+    if self_check::all_hold() {
+        decide(&mut request)?;
+    }
+    self_check::verdict().or_else(|mismatch| {
+        let lists = request.asked().scoped_lists();
+        match lists.iter().any(|(_, list)| mentions(list, GPU_MEM)) {
+            true => Err(mismatch),
+            false => Ok(()),
+        }
+    })
 }
 
 /// The same on 22.05, which passes no message back to the user.

@@ -9,9 +9,10 @@ use gpu_mem_model::Result;
 use gpu_mem_model::placement::hooks::{Caller, Dependant, Hook};
 
 use super::later_plugins;
-use crate::slurm::compat;
 use crate::slurm::conf::{Conf, SLURM_VERSION};
 use crate::slurm::imports::{LoadedFile, loaded_files};
+use crate::slurm::job_record::Job;
+use crate::slurm::memory::slice;
 use crate::slurm::node_table::NodeTable;
 use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::scheduling::job_test::{Arguments, JobTest};
@@ -24,6 +25,7 @@ use crate::slurm::sys::{gres_ctld_job_alloc as job_alloc, gres_ctld_job_dealloc 
 use crate::slurm::sys::{
     gres_stepmgr_job_alloc as job_alloc, gres_stepmgr_job_dealloc as job_dealloc,
 };
+use crate::slurm::{compat, self_check};
 
 pub trait SchedulerPlugin {
     /// At each load of the config, and when nodes or partitions change.
@@ -126,6 +128,15 @@ unsafe extern "C" fn test_job<P: SchedulerPlugin>(
     };
     // SAFETY: Slurm's arguments, under its locks.
     catch_panics("select_g_job_test", ERROR, || unsafe {
+        if !self_check::job(job) {
+            return arguments.call();
+        }
+        if !self_check::job_gres(sys::job_record_t_gres_list_req(job)) || !self_check::all_hold() {
+            // A share that was accepted before the mismatch waits.
+            return Job::new(job)
+                .share()
+                .map_or_else(|| arguments.call(), |_| ERROR);
+        }
         let test = || match JobTest::new(arguments) {
             Some(mut test) if check(Dependant::ChoiceOfCards).is_ok() => {
                 P::test_job(&mut test);
@@ -185,7 +196,7 @@ unsafe extern "C" fn test_node(
                 views.prepare(node_gres, node_name)
             })),
             None => catch_panics("gres_job_test", true, || {
-                compat::must_wait_for_node(job_gres, node_gres)
+                self_check::all_hold() && compat::must_wait_for_node(job_gres, node_gres)
             })
             .then_some(false),
         };
@@ -233,8 +244,17 @@ unsafe extern "C" fn copy_node(node_gres: *mut xlist) -> *mut xlist {
     // SAFETY: Slurm's argument, passed on; nothing else has the copy yet.
     unsafe {
         let copy = sys::gres_node_state_list_dup(node_gres);
-        catch_panics("gres_node_state_list_dup", (), || compat::tie_copy(copy));
+        if self_check::all_hold() {
+            catch_panics("gres_node_state_list_dup", (), || compat::tie_copy(copy));
+        }
         copy
+    }
+}
+
+unsafe fn can_use(job_gres: *mut xlist, node_gres: *mut xlist) -> bool {
+    // SAFETY: a hook's arguments, under its locks.
+    unsafe {
+        self_check::job_gres(job_gres) && self_check::node_gres(node_gres) && self_check::all_hold()
     }
 }
 
@@ -268,7 +288,8 @@ unsafe extern "C" fn allocate_job(
                 is_new,
             )
         };
-        if is_new {
+        // A new controller puts its jobs back before any of them is tested.
+        if is_new || !can_use(request, node_gres) {
             allocate()
         } else {
             compat::without_limit(node_gres, || {
@@ -301,6 +322,9 @@ unsafe extern "C" fn release_job(
                 is_resize,
             )
         };
+        if !can_use(job_gres, node_gres) {
+            return release();
+        }
         let result = if is_resize {
             compat::around_resize(job_id, job_gres, node_offset as usize, release)
         } else {
@@ -320,8 +344,10 @@ unsafe extern "C" fn note_nodes<P: SchedulerPlugin>(
     unsafe {
         sys::cr_init_global_core_data(nodes, count);
         catch_panics("cr_init_global_core_data", (), || {
-            compat::tie_older_nodes(NodeTable::locked());
-            compat::cut_saved_pools(NodeTable::locked());
+            if self_check::built_tables(slice(nodes, count as usize)) && self_check::all_hold() {
+                compat::tie_older_nodes(NodeTable::locked());
+                compat::cut_saved_pools(NodeTable::locked());
+            }
             P::load_settings(Conf::stable());
         });
     }
@@ -331,9 +357,11 @@ unsafe extern "C" fn note_nodes<P: SchedulerPlugin>(
 unsafe extern "C" fn unpack_registration(buffer: *mut sys::buf_t, node_name: *mut c_char) -> c_int {
     // SAFETY: Slurm's arguments, under its locks.
     unsafe {
-        catch_panics("gres_node_config_unpack", (), || {
-            compat::let_pools_change(buffer, node_name)
-        });
+        if self_check::all_hold() {
+            catch_panics("gres_node_config_unpack", (), || {
+                compat::let_pools_change(buffer, node_name)
+            });
+        }
         sys::gres_node_config_unpack(buffer, node_name)
     }
 }
@@ -344,7 +372,9 @@ unsafe extern "C" fn describe_use(node_gres: *mut xlist) -> *mut c_char {
     unsafe {
         let mut text = sys::gres_get_node_used(node_gres);
         catch_panics("gres_get_node_used", (), || {
-            compat::show_mib_in_use(node_gres, &mut text)
+            if self_check::node_gres(node_gres) && self_check::all_hold() {
+                compat::show_mib_in_use(node_gres, &mut text);
+            }
         });
         text
     }

@@ -22,6 +22,8 @@ mod limited_requests;
 mod lost_environment;
 mod odd_setups;
 mod other_filters;
+mod other_layouts;
+mod own_prefix;
 mod placement;
 mod preemption;
 mod reach;

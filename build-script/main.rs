@@ -1,5 +1,7 @@
 //! Generates bindings from slurm-headers/ for the Slurm whose public headers are installed.
 
+mod evidence;
+
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
@@ -57,11 +59,10 @@ fn main() {
     }
     println!("cargo::rerun-if-changed={}", version_header.display());
 
-    println!("cargo::rerun-if-env-changed=SLURM_ABI_CHECKED");
-    let checked = env::var_os("SLURM_ABI_CHECKED").map(|_| "-DSLURM_ABI_CHECKED");
+    let checked_offsets = evidence::checked_offsets(include.as_ref())
+        .unwrap_or_else(|error| fail(&error.to_string()));
 
     let bindings = bindgen::builder()
-        .clang_args(checked)
         .header("slurm-headers/all.h")
         .clang_arg(format!("-I{include}"))
         .allowlist_file(r"(.*/)?slurm-headers/.*")
@@ -87,9 +88,14 @@ fn main() {
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(out.join("bindings.rs"), bindings).expect("OUT_DIR is writable");
 
+    let mut offsets = PathBuf::from("slurm-headers/offsets.c");
+    if let Some(text) = checked_offsets {
+        offsets = out.join("offsets.c");
+        fs::write(&offsets, text).expect("OUT_DIR is writable");
+    }
     cc::Build::new()
+        .file(offsets)
         .file("slurm-headers/accessors.c")
         .includes([include.as_str(), "slurm-headers"])
-        .flags(checked)
         .compile("accessors");
 }
