@@ -28,12 +28,13 @@ override SLURM_SOURCE := $(abspath $(SLURM_SOURCE))
 export SLURM_PREFIX SLURM_INCLUDE_DIR SLURM_SOURCE CARGO_TARGET_DIR
 
 SLURM_VERSION := $(shell scripts/slurm-version $(SLURM_INCLUDE_DIR))
-# The packages are linked in other ways, and keep their files apart.
-BUILD_ROOT := build
+# The packages are linked in other ways, and keep their files apart. So does a build for another architecture.
+BUILD_ROOT := build$(addprefix /,$(CARGO_BUILD_TARGET))
 # Slurm loads only plugins built for its exact version, so each version has a folder.
 BUILD := $(BUILD_ROOT)/$(or $(SLURM_VERSION),no-slurm)
 COMMON := $(BUILD_ROOT)/common
-RELEASE := $(CARGO_TARGET_DIR)/release
+COMPILED := $(CARGO_TARGET_DIR)$(addprefix /,$(CARGO_BUILD_TARGET))
+RELEASE := $(COMPILED)/release
 PLUGINS := gres_gpu_mem.so job_submit_gpu_mem.so cli_filter_gpu_mem.so spank_gpu_mem.so
 STUBS := $(notdir $(wildcard plugin-stub/*_*))
 LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so $(BUILD)/pam_gpu_mem.so $(COMMON)/libgpu_mem_guard.so
@@ -60,11 +61,11 @@ $(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so pam_gpu_mem.so libgpu_mem_query.so)
 $(COMMON)/libgpu_mem_guard.so: $(call sources,crates/guard crates/inside crates/ledger)
 	cargo build --locked --profile guard --package gpu-mem-guard
 	@mkdir -p $(@D)
-	crates/guard/link $(CARGO_TARGET_DIR)/guard/libgpu_mem_guard.a $@
+	crates/guard/link $(COMPILED)/guard/libgpu_mem_guard.a $@
 
 $(COMMON)/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/slurm-plugin-dir)
 	cargo build --locked --profile command --package sgpumem
-	install -D $(CARGO_TARGET_DIR)/command/sgpumem $@
+	install -D $(COMPILED)/command/sgpumem $@
 
 need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found under $(SLURM_PREFIX): set SLURM_PREFIX to the folder that holds its bin/srun))
 install_template = sed 's|@BINDIR@|$(PREFIX)/bin|g' packaging/$(1) | install -D -m $(3) /dev/stdin $(DESTDIR)$(2)

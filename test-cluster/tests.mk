@@ -5,8 +5,8 @@ SLURMS ?= 22.05 24.11 26.05
 # The test cluster needs root; everything else is done as the caller.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env
 CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PREFIX=$(SLURM_PREFIX) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
-TEST_PROGRAMS := $(addprefix build/test/,cuda-client check-discovery driver-rules measure-use time-calls)
-SIMULATED := build/test/libnvidia-ml.so.1 build/test/libcuda.so.1
+TEST_PROGRAMS := $(addprefix $(BUILD_ROOT)/test/,cuda-client check-discovery driver-rules measure-use time-calls)
+SIMULATED := $(BUILD_ROOT)/test/libnvidia-ml.so.1 $(BUILD_ROOT)/test/libcuda.so.1
 PYTHON_ENV := build/python
 WORKFLOW_ENV := build/workflow-tools
 
@@ -15,18 +15,18 @@ WORKFLOW_ENV := build/workflow-tools
 
 test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
 
-build/test/driver.a: $(call sources,test-gpu/simulated-driver)
+$(BUILD_ROOT)/test/driver.a: $(call sources,test-gpu/simulated-driver)
 	cargo build --locked --release --package simulated-driver
 	install -D -m 644 $(RELEASE)/libsimulated_driver.a $@
 
-$(SIMULATED): build/test/driver.a
+$(SIMULATED): $(BUILD_ROOT)/test/driver.a
 	echo '{ global: $(if $(findstring cuda,$@),cu,nvml)[A-Z]*; local: *; };' >$@.map
 	$(CC) -shared -o $@ -Wl,--version-script=$@.map,--gc-sections,--strip-debug,-Bsymbolic \
 		-Wl,-soname,$(@F),-z,nodelete,-u,cuInit $< -ldl -lm -pthread
 
 $(TEST_PROGRAMS) &: $(SHARED_SOURCES) $(call sources,test-gpu/src)
 	cargo build --locked --release --package test-gpu
-	install -D -t build/test $(addprefix $(RELEASE)/,$(notdir $(TEST_PROGRAMS)))
+	install -D -t $(BUILD_ROOT)/test $(addprefix $(RELEASE)/,$(notdir $(TEST_PROGRAMS)))
 
 # These start make again, as Slurm's version is known only once it is installed.
 demo test bench test-valgrind test-upgrade test-workflows test-monitoring:
