@@ -4,7 +4,7 @@ use alloc::ffi::CString;
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::offset_of;
 use core::ptr;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 
 use gpu_mem_ledger::layout::{
     LEDGER_BYTES, Ledger, SHORTEST_LEDGER, SLOTS, Slot, VERSION, slot_offset,
@@ -187,7 +187,8 @@ impl LedgerSlot {
     #[inline(always)]
     pub fn totals(&self) -> Totals {
         let mut totals = Totals {
-            job: self.ledger.uncounted.load(Relaxed),
+            // Before the slots, or bytes that a process is taking over could be missed in both places.
+            job: self.ledger.uncounted.load(Acquire),
             step: 0,
         };
         for slot in self.used_slots() {

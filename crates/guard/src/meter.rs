@@ -4,7 +4,7 @@
 //! whenever the answer could decide a request, and otherwise within a budget of time. The card's
 //! free memory, which is cheap to ask for, bounds how much the overhead can have grown.
 
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::books::charge::Sums;
@@ -89,8 +89,8 @@ impl Meter {
 
     /// Asks NVML, and says whether it knew. If not, the overhead stays as it was.
     pub fn measure(&self) -> bool {
-        if !self.has_started_nvml.load(Relaxed) {
-            self.has_started_nvml.store(nvml::start(), Relaxed);
+        if !self.has_started_nvml.load(Acquire) {
+            self.has_started_nvml.store(nvml::start(), Release);
         }
         let (share, began) = (&self.holdings.share, system::now());
         share.slot.clear_dead_slots();
