@@ -25,13 +25,14 @@ __asm__(".text\n"
 	"	jmp *%rax\n"
 #define FIRST_GLIBC "GLIBC_2.2.5"
 #elif defined(__aarch64__)
+	"	hint #34\n" /* bti c, in a form that older assemblers know */
 	"	stp x0, x1, [sp, #-32]!\n"
 	"	str x30, [sp, #16]\n"
 	"	bl guard_choose_dlsym\n"
 	"	mov x16, x0\n"
 	"	ldr x30, [sp, #16]\n"
 	"	ldp x0, x1, [sp], #32\n"
-	"	br x16\n"
+	"	br x16\n" /* With BTI, only a jump through x16 or x17 may land on a function. */
 #define FIRST_GLIBC "GLIBC_2.17"
 #else
 #error "The guard runs on x86_64 and aarch64."
