@@ -69,11 +69,11 @@ fn what_one_process_gives_back_is_there_for_another() {
     ));
     // A refusal measures, so with one the count is not a matter of timing.
     for (take, give_back) in [
-        ("module:800", "free"),
+        ("module:800 alloc:9000", "free"),
         ("library:800 uselibrary alloc:9000", "free"),
         ("stack:4", "stack:1"),
         ("green", "free"),
-        ("graph:2 instantiate", "destroyexecutable"),
+        ("graph:2 instantiate alloc:9000", "destroyexecutable"),
         ("multicast:800 alloc:9000", "free"),
         ("pool:800 free sync", "trim"),
         ("pool:800 free sync", "destroypool"),
