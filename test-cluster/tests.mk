@@ -118,10 +118,16 @@ test-driver: $(PYTHON_ENV)/ready $(SIMULATED) $(REAL_LIBCUDA) build/common/sgpum
 	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_with_real_libcuda.py
 	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_against_nvidias_headers.py
 
-lint: $(PYTHON_ENV)/ready lint-kit
+CARGO_DENY := build/cargo-deny/bin/cargo-deny
+$(CARGO_DENY):
+	scripts/install-deps conda
+	micromamba create --quiet --yes --prefix $(abspath build/cargo-deny) --channel conda-forge cargo-deny=0.19
+
+lint: $(PYTHON_ENV)/ready $(CARGO_DENY) lint-kit
 	scripts/install-deps build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO_DENY) --workspace --locked check licenses sources bans
 	git grep -lE '^#!/bin/(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 	$(PYTHON_ENV)/bin/ruff check --no-cache .
 	$(PYTHON_ENV)/bin/ruff format --no-cache --check .
