@@ -110,4 +110,5 @@ clean:
 	rm -rf build $(CARGO_TARGET_DIR)
 
 include test-cluster/tests.mk
+include test-cluster/toolchains.mk
 include test-gpu/kit.mk

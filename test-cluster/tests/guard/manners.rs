@@ -64,23 +64,31 @@ fn a_process_that_never_uses_cuda_loads_no_driver_and_opens_no_ledger() {
     );
 }
 
-#[test]
-fn a_program_that_never_uses_cuda_runs_however_it_is_built() {
+#[track_caller]
+fn assert_plain_program_runs(compiler: &str) {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/guard/programs/plain.c");
-    let sanitized = ["address", "thread", "undefined"].map(|kind| format!("cc -fsanitize={kind}"));
-    for compiler in ["musl-gcc", "cc", "cc -no-pie -Wl,-z,now"]
-        .into_iter()
-        .chain(sanitized.iter().map(String::as_str))
-    {
-        // Older sanitizers fail at random under a newer kernel's address randomisation.
-        let ran = usual().sh(&format!(
-            "{compiler} -o plain {source} -ldl && sgpumem run --limit 1G setarch -R ./plain"
-        ));
-        assert_eq!(
-            (ran.stdout.as_str(), ran.stderr.as_str()),
-            ("beside the guard", ""),
-            "{compiler}"
-        );
+    // Older sanitizers fail at random under a newer kernel's address randomisation.
+    let ran = usual().sh(&format!(
+        "{compiler} -o plain {source} -ldl && sgpumem run --limit 1G setarch -R ./plain"
+    ));
+    assert_eq!(
+        (ran.stdout.as_str(), ran.stderr.as_str()),
+        ("beside the guard", ""),
+        "{compiler}"
+    );
+}
+
+#[test]
+fn a_program_that_never_uses_cuda_runs_however_it_is_linked() {
+    for compiler in ["musl-gcc", "cc", "cc -no-pie -Wl,-z,now"] {
+        assert_plain_program_runs(compiler);
+    }
+}
+
+#[test]
+fn a_program_that_never_uses_cuda_runs_with_a_sanitizer() {
+    for kind in ["address", "thread", "undefined"] {
+        assert_plain_program_runs(&format!("cc -fsanitize={kind}"));
     }
 }
 
@@ -106,7 +114,7 @@ fn with_no_terms_it_passes_everything_on() {
 }
 
 #[test]
-fn it_needs_only_what_glibc_2_12_has_in_libc_itself() {
+fn it_needs_only_what_the_oldest_glibc_has_in_libc_itself() {
     let guard = built("common/libgpu_mem_guard.so");
     let bench = usual();
     assert_eq!(
@@ -119,6 +127,12 @@ fn it_needs_only_what_glibc_2_12_has_in_libc_itself() {
     );
     let old = "abort bcmp close execv fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
                memmove memset mmap nanosleep open pthread_self sched_yield setenv strlen syscall unsetenv write";
+    // glibc came to aarch64 with 2.17. The compiler's atomics there ask which instructions the CPU has.
+    let header = bench.sh(&format!("readelf -h {guard:?}")).ok();
+    let (oldest, old) = match header.contains("AArch64") {
+        true => ("2.17", format!("{old} getauxval")),
+        false => ("2.12", old.to_owned()),
+    };
     for name in bench
         .sh(&format!(
             "nm -Du {guard:?} | awk '$1 == \"U\" {{ print $2 }}'"
@@ -128,7 +142,7 @@ fn it_needs_only_what_glibc_2_12_has_in_libc_itself() {
     {
         assert!(
             old.split(' ').any(|known| known == name),
-            "see that glibc 2.12's libc.so.6 has {name}"
+            "see that glibc {oldest}'s libc.so.6 has {name}"
         );
     }
 }
