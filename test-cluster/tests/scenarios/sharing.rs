@@ -215,7 +215,11 @@ fn arrays_and_jobs_on_several_nodes() {
         .ok();
     let placed = cluster.wait_for("[ $(cat *.task | wc -l) = 4 ] && sort *.task");
     assert_eq!(placed, "n1 0 600\nn1 1 600\nn2 0 600\nn2 1 600");
-    cluster.wait_for("squeue -h -t pending -o %r | grep Resources");
+    // Not by its reason: with no database, 24.05 says InvalidAccount of any array's waiting task.
+    cluster.wait_for_scheduler();
+    assert_eq!(cluster.user("squeue -h -t pending -o %K").ok(), "5");
+    let freed = cluster.user("cat 1.task && scancel 1_1").ok();
+    assert_eq!(cluster.wait_for("cat 5.task"), freed);
     cluster.user("scancel -p all").ok();
     cluster.wait_for_empty_queue();
 
