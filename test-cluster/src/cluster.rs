@@ -48,11 +48,13 @@ impl Cluster {
             daemons: RefCell::default(),
         };
         cluster.edit(|setup| setup);
+        // With --benchmark, munged lets each node decode the same credential. Only a Slurm that was built
+        // for several nodes on one host would overlook that it has been seen before.
         cluster
             .admin(&format!(
                 "set -e; cd {ROOT}; mkdir /run/munge munge log spool state; chmod 1777 work log; chown daemon state
                  (umask 077; head -c 128 /dev/urandom >munge/key)
-                 munged --force --socket=/run/munge/munge.socket.2 --key-file={ROOT}/munge/key \
+                 munged --force --benchmark --socket=/run/munge/munge.socket.2 --key-file={ROOT}/munge/key \
                    --pid-file={ROOT}/munge/pid --log-file={ROOT}/munge/log --seed-file={ROOT}/munge/seed"
             ))
             .ok();

@@ -1,16 +1,14 @@
 //! MariaDB and slurmdbd, for a loopback cluster that has [`Setup::accounting`](crate::Setup::accounting).
 
-use crate::setup::required_variable;
-use crate::{Cluster, Hosts, ROOT};
+use crate::{Cluster, Hosts, ROOT, slurm_has_plugin};
 
 impl Cluster {
     /// Whether both are installed, as they are in the images of `make test-matrix`.
     pub fn can_have_database(&self) -> bool {
-        let plugin = required_variable("SLURM_PLUGIN_DIR") + "/accounting_storage_mysql.so";
-        self.admin(&format!(
-            "test -e {plugin} && command -v slurmdbd && command -v mariadbd"
-        ))
-        .success
+        slurm_has_plugin("accounting_storage_mysql.so")
+            && self
+                .admin("command -v slurmdbd && command -v mariadbd")
+                .success
     }
 
     /// Before the controller starts.

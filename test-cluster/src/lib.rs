@@ -17,6 +17,7 @@ pub mod preemption;
 mod sandbox;
 mod setup;
 mod shell;
+mod slurm_build;
 mod slurm_version;
 mod workbench;
 
@@ -25,6 +26,7 @@ pub use compose::Compose;
 pub use job::Job;
 pub use setup::Setup;
 pub use shell::{Hosts, Ran, eventually};
+pub use slurm_build::{slurm_has_plugin, slurm_lacks_hwloc, slurm_lacks_lua};
 pub use slurm_version::{skipped, slurm_is_at_least};
 pub use workbench::{Client, Workbench};
 

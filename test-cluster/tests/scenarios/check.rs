@@ -2,7 +2,9 @@
 
 use serde_json::json;
 use test_cluster::driver::{card, equal_cards, machine, sliced_card, with};
-use test_cluster::{Cluster, Hosts, ROOT, Ran, Setup, eventually, slurm_is_at_least};
+use test_cluster::{
+    Cluster, Hosts, ROOT, Ran, Setup, eventually, slurm_is_at_least, slurm_lacks_hwloc,
+};
 
 const TWO_GPUS: &str = "Name=gpu File=/dev/nvidia[0-1]";
 
@@ -245,6 +247,9 @@ fn wrong_hardware() {
 
 #[test]
 fn thread_numbers_get_the_cores_to_write() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let setup = node("", "Name=gpu File=/dev/nvidia0 CPUs=0-17,36-53")
         .node(
             "n1",

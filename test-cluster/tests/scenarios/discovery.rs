@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use test_cluster::driver::{card, cards_named, equal_cards, machine, sliced_card, with};
-use test_cluster::{Cluster, Hosts, Job, ROOT, Setup, slurm_is_at_least};
+use test_cluster::{Cluster, Hosts, Job, ROOT, Setup, slurm_is_at_least, slurm_lacks_hwloc};
 
 const ASK_CUDA: &str = "cuda-client uuids";
 
@@ -67,6 +67,9 @@ pub fn configure_as_printed(cluster: &Cluster, options: &str) {
 
 #[test]
 fn fourteen_slices_on_two_sockets() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let mut gpus = two_sliced(7, "1g.5gb", 4864);
     gpus["gpus"][0]["cpus"] = json!(Vec::from_iter(0..16));
     gpus["gpus"][1]["cpus"] = json!(Vec::from_iter(16..32));
@@ -133,6 +136,9 @@ fn whole_and_sliced_cards_on_one_node() {
 
 #[test]
 fn what_sgpumem_config_prints_brings_the_node_up_with_either_gpu_plugin() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let near = |gpu, cpus: std::ops::Range<u32>, to| {
         with(
             with(gpu, "cpus", json!(Vec::from_iter(cpus))),
@@ -200,6 +206,9 @@ fn sgpumem_config_offers_stand_ins_when_asked() {
 
 #[test]
 fn four_steps_at_once_get_four_cards() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let cores = if slurm_is_at_least("24.11") {
         ["Cores=0-17", "Cores=18-35"]
     } else {
@@ -311,6 +320,9 @@ fn linked_cards() -> Setup {
 
 #[test]
 fn detection_gives_whole_sockets_and_links_and_checks_explicit_lines() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let printed = linked_cards()
         .with("DebugFlags=Gres")
         .prepare()

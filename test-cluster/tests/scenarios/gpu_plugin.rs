@@ -1,6 +1,6 @@
 //! One suite against Slurm's `gres/gpu` and ours. They may differ only as docs/gpu-plugin.md lists.
 
-use test_cluster::{Cluster, Hosts, ROOT, Setup};
+use test_cluster::{Cluster, Hosts, ROOT, Setup, slurm_lacks_hwloc};
 
 use crate::confinement::openable;
 
@@ -185,6 +185,9 @@ fn shard_and_mps_on_top() {
 /// From 24.11, Slurm can detect GPUs from /proc with a plugin of its own, as it does other vendors'.
 #[test]
 fn slurms_own_detection() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     if !test_cluster::slurm_is_at_least("24.11") {
         test_cluster::skipped("detection itself, as Slurm has no AutoDetect=nvidia before 24.11");
         let setup = Setup::one_node("gpu:2", "AutoDetect=rsmi\nName=gpu File=/dev/nvidia[0-1]")

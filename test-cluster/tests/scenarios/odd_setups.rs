@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use test_cluster::driver::{card, cards_named, equal_cards, machine, sliced_card, with};
-use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least};
+use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least, slurm_lacks_hwloc};
 
 use crate::cards;
 use crate::check::{broken, check, finds};
@@ -11,6 +11,9 @@ const TWO_GPUS: &str = "Name=gpu File=/dev/nvidia[0-1]";
 
 #[test]
 fn numbers_of_threads_on_the_gpu_lines() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let setup = Setup::empty()
         .topology(2, 4, 2)
         .node(

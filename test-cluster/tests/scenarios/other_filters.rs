@@ -1,6 +1,6 @@
 //! Our filters live beside a site's own, and touch only `gpu_mem`.
 
-use test_cluster::{Hosts, Setup};
+use test_cluster::{Hosts, Setup, slurm_lacks_lua};
 
 const JOB_SUBMIT_LUA: &str = "
 function slurm_job_submit(job, partitions, user)
@@ -21,6 +21,9 @@ function slurm_cli_post_submit(component, job, step) return slurm.SUCCESS end
 
 #[test]
 fn lua_filters_run_before_or_after_ours() {
+    if slurm_lacks_lua() {
+        return;
+    }
     for order in ["lua,gpu_mem", "gpu_mem,lua"] {
         let cluster = Setup::equal(1, 1, 4096)
             .file("job_submit.lua", JOB_SUBMIT_LUA)
@@ -37,6 +40,9 @@ fn lua_filters_run_before_or_after_ours() {
 
 #[test]
 fn a_share_that_lua_adds_or_moves_is_decided_on_in_either_order() {
+    if slurm_lacks_lua() {
+        return;
+    }
     for order in ["lua,gpu_mem", "gpu_mem,lua"] {
         let cluster = Setup::equal(1, 1, 16384)
             .line("PartitionName=course Nodes=n1")

@@ -1,7 +1,7 @@
 //! A share of several cards: so much on each of them.
 
 use test_cluster::driver::{cards_named, machine, sliced_card};
-use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least};
+use test_cluster::{Hosts, ROOT, Setup, slurm_is_at_least, slurm_lacks_hwloc};
 
 use crate::enforcement::{holding, loses_a_process, setup as with_driver, watched};
 use crate::{cards, has_several_cards, used_on};
@@ -287,6 +287,9 @@ fn types_and_mig_slices_with_cgroups() {
 
 #[test]
 fn a_share_gets_cores_near_its_cards() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let cluster = Setup::empty()
         .topology(2, 4, 1)
         .node("n1", "Sockets=2 CoresPerSocket=4 Gres=gpu:4,gpu_mem:4000")
@@ -320,6 +323,9 @@ fn a_share_gets_cores_near_its_cards() {
 
 #[test]
 fn closest_binds_a_task_to_the_cards_of_the_cpus_that_it_runs_on() {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     if !has_several_cards() {
         return;
     }

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 
 use test_cluster::driver::cards_named;
-use test_cluster::{Cluster, Hosts, ROOT};
+use test_cluster::{Cluster, Hosts, ROOT, slurm_lacks_hwloc};
 
 use crate::check::{check, try_to_start};
 use generator::{Generated, generate};
@@ -172,6 +172,9 @@ fn try_setup(seed: u64, on_daemons: bool) -> bool {
 }
 
 fn try_part(part: u64) {
+    if slurm_lacks_hwloc() {
+        return;
+    }
     let (setups, every) = match env::var("GENERATED_SETUPS") {
         Ok(count) => (count.parse().unwrap(), 1),
         Err(_) => (SETUPS, ON_DAEMONS_EVERY),
