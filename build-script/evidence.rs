@@ -12,7 +12,7 @@ const LIBRARIES: [&str; 4] = [
     "libslurmfull.so",
     "gres_gpu.so",
     "job_submit_require_timelimit.so",
-    "cli_filter_user_defaults.so",
+    "cli_filter_syslog.so",
 ];
 
 #[derive(Default)]
@@ -28,7 +28,10 @@ struct Evidence {
 /// means that the plugins would not work in this Slurm, or that nothing shows that they would.
 pub fn checked_offsets(include: &Path) -> Result<Option<String>> {
     let version = script("slurm-version", Some(include))?;
-    let compiler = cc::Build::new().try_get_compiler()?.to_command();
+    let compiler = cc::Build::new()
+        .cargo_metadata(false)
+        .try_get_compiler()?
+        .to_command();
     let words = [compiler.get_program()]
         .into_iter()
         .chain(compiler.get_args());
