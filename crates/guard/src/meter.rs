@@ -156,7 +156,7 @@ impl Meter {
             self.measure_within_budget();
         }
         self.until_check
-            .store(CHECK_EVERY.min(room_after() / 2), Relaxed);
+            .store((CHECK_EVERY - 1).min(room_after() / 2), Relaxed);
     }
 
     /// Frees are not added back, so memory that is freed and allocated again is checked again.

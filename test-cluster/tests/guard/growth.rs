@@ -95,6 +95,18 @@ fn a_listing_that_fails_loses_nothing() {
     assert_eq!(client.ask("alloc:462 room"), "oom 460");
 }
 
+/// One listing this slow uses up the budget of time, so only the look at the card can find the growth.
+#[test]
+fn a_launchs_growth_is_found_by_the_next_64_mib() {
+    let bench = Workbench::new(driver::with(
+        driver::equal_cards(1, 24576),
+        "microseconds",
+        json!({ "listing": 50_000 }),
+    ));
+    let words = "kernel:5 leave:300 launch alloc:64";
+    assert_eq!(under(&bench, "4G", words), "ok ok ok oom");
+}
+
 /// Launches add 264 MiB at a time. The rest are allocations of 64 MiB or more, frees and refusals.
 #[test]
 fn no_sequence_switches_measuring_off() {
