@@ -185,15 +185,13 @@ stepd_step_rec_t *step_owning_env(char ***env)
 	return (stepd_step_rec_t *) ((char *) env - stepd_step_rec_t_env_offset);
 }
 
-int load_nodes_with_partitions(node_info_msg_t **nodes)
+/* `partitions` is left as it is if the controller gives only the nodes. */
+int load_nodes_with_partitions(node_info_msg_t **nodes, partition_info_msg_t **partitions)
 {
-	partition_info_msg_t *partitions;
 	int result = slurm_load_node(0, nodes, SHOW_ALL | SHOW_DETAIL);
 
-	if (result == SLURM_SUCCESS && load_all_partitions(&partitions) == SLURM_SUCCESS) {
-		slurm_populate_node_partitions(*nodes, partitions);
-		slurm_free_partition_info_msg(partitions);
-	}
+	if (result == SLURM_SUCCESS && load_all_partitions(partitions) == SLURM_SUCCESS)
+		slurm_populate_node_partitions(*nodes, *partitions);
 	return result;
 }
 

@@ -42,7 +42,7 @@ void mark_cpus_as_given(job_desc_msg_t *job);
 int drain_node_by_name(char *name, char *reason);
 void name_by_sluid(const slurm_step_id_t *id, char *name, size_t size);
 stepd_step_rec_t *step_owning_env(char ***env);
-int load_nodes_with_partitions(node_info_msg_t **nodes);
+int load_nodes_with_partitions(node_info_msg_t **nodes, partition_info_msg_t **partitions);
 int load_all_jobs(job_info_msg_t **jobs);
 uint32_t number_of_job(const slurm_job_info_t *job);
 bool hides_jobs(const slurm_conf_t *settings, uid_t user);

@@ -59,7 +59,10 @@ impl<'a> RemoteCluster<'a> {
 
 impl Cluster for RemoteCluster<'_> {
     fn nodes(&self) -> Result<impl Iterator<Item = impl Node>> {
-        let Some(nodes) = self.nodes.get_or_init(|| slurm::snapshot::nodes().ok()) else {
+        let Some(nodes) = self
+            .nodes
+            .get_or_init(|| Some(slurm::snapshot::without_jobs().ok()?.nodes))
+        else {
             refuse!(
                 Daemon,
                 "cannot ask the controller which GPUs it has",

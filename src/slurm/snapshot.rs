@@ -23,18 +23,19 @@ pub(super) unsafe fn load(with_jobs: bool) -> Result<Snapshot, String> {
     STARTED.call_once(|| unsafe { sys::slurm_init(ptr::null()) });
     // SAFETY: the caller's promise, and getuid has no preconditions.
     let jobs_are_private = unsafe { sys::hides_jobs(Conf::stable().raw(), libc::getuid()) };
+    let of_nodes = without_jobs()?;
     Ok(Snapshot {
-        nodes: nodes()?,
         jobs: if with_jobs { jobs()? } else { Vec::new() },
         jobs_are_private,
+        ..of_nodes
     })
 }
 
-pub fn nodes() -> Result<Vec<Node>, String> {
-    let mut reply = ptr::null_mut();
-    // SAFETY: on success the reply is ours to read and then free.
+pub fn without_jobs() -> Result<Snapshot, String> {
+    let (mut reply, mut partitions) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: on success the replies are ours to read and then free.
     unsafe {
-        check(sys::load_nodes_with_partitions(&mut reply))?;
+        check(sys::load_nodes_with_partitions(&mut reply, &mut partitions))?;
         let nodes = (slice((*reply).node_array, (*reply).record_count as usize).iter())
             .filter(|node| !node.name.is_null())
             .map(|node| Node {
@@ -49,7 +50,19 @@ pub fn nodes() -> Result<Vec<Node>, String> {
             })
             .collect();
         sys::slurm_free_node_info_msg(reply);
-        Ok(nodes)
+        let records = partitions.as_ref().map_or(&[][..], |all| {
+            slice(all.partition_array, all.record_count as usize)
+        });
+        let whole_node_partitions = (records.iter())
+            .filter(|partition| partition.max_share == 0)
+            .map(|partition| owned(partition.name))
+            .collect();
+        sys::slurm_free_partition_info_msg(partitions);
+        Ok(Snapshot {
+            nodes,
+            whole_node_partitions,
+            ..Snapshot::default()
+        })
     }
 }
 

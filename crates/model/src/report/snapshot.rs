@@ -8,6 +8,8 @@ use crate::request::{Scope, Size};
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub nodes: Vec<Node>,
+    /// The partitions with `OverSubscribe=EXCLUSIVE`.
+    pub whole_node_partitions: Vec<String>,
     /// Those that ask for or hold GPUs or shares.
     pub jobs: Vec<Job>,
     /// Whether `PrivateData` may have hidden other users' jobs.

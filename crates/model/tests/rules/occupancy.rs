@@ -33,7 +33,7 @@ fn public(nodes: Vec<Node>, jobs: Vec<Job>) -> Snapshot {
     Snapshot {
         nodes,
         jobs,
-        jobs_are_private: false,
+        ..Snapshot::default()
     }
 }
 
@@ -445,7 +445,7 @@ proptest! {
             node("n2", "IDLE", "gpu:1,gpu_mem:1000", ""),
         ];
         let jobs = vec![job(1, "n1", &[&held]), job(2, "n1", &[&held])];
-        let rows = rows(&Snapshot { nodes, jobs, jobs_are_private });
+        let rows = rows(&Snapshot { nodes, jobs, jobs_are_private, ..Snapshot::default() });
         prop_assert_eq!(rows.last().unwrap(), "n2 0 - Free 1000 0 1000");
     }
 }

@@ -88,7 +88,11 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
     };
     if let Err(error) = check_fits(&share, size, &cluster) {
         println!("As the nodes are now, it will never start: {error}.");
-    } else if partitions.iter().all(|name| gives_whole_nodes(name)) {
+    } else if partitions
+        .iter()
+        .all(|name| snapshot.whole_node_partitions.contains(name))
+    {
+        // It can be made so after a share has been accepted for it.
         println!(
             "Its partition now has OverSubscribe=EXCLUSIVE, so it will never start. \
              Cancel it, and submit it again."
@@ -100,14 +104,6 @@ fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
         );
     }
     Ok(())
-}
-
-/// A partition can be made so after a share has been accepted for it. 26.05 shows it as `Exclusive=NODE`.
-fn gives_whole_nodes(partition: &str) -> bool {
-    let shown = run("scontrol", &["--all", "show", "partition", partition]).unwrap_or_default();
-    shown
-        .split_whitespace()
-        .any(|setting| matches!(setting, "OverSubscribe=EXCLUSIVE" | "Exclusive=NODE"))
 }
 
 fn why_share_waits(
