@@ -87,7 +87,7 @@ pub unsafe fn tell_stepmgr_gres_is_shared() {
         let Some(&job) = job.filter(|job| !job.is_null()) else {
             return;
         };
-        if !self_check::job(job) {
+        if !self_check::any_job(job) {
             return;
         }
         for list in [

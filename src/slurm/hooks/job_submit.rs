@@ -96,7 +96,7 @@ pub unsafe fn modify<P: JobSubmitPlugin>(
             return result;
         }
         self_check::partitions();
-        self_check::job(job);
+        self_check::any_job(job);
         let decide = |update: &mut JobDesc| P::update(update, Job::new(job), locked_controller());
         answer(
             unless_mismatched(JobDesc::new(&mut *update), decide),

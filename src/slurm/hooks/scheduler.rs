@@ -128,7 +128,11 @@ unsafe extern "C" fn test_job<P: SchedulerPlugin>(
     };
     // SAFETY: Slurm's arguments, under its locks.
     catch_panics("select_g_job_test", ERROR, || unsafe {
-        if !self_check::job(job) {
+        let can_read_job = match u32::from(mode) {
+            sys::SELECT_MODE_RUN_NOW | sys::SELECT_MODE_TEST_ONLY => self_check::placed_job(job),
+            _ => self_check::any_job(job),
+        };
+        if !can_read_job {
             return arguments.call();
         }
         if !self_check::job_gres(sys::job_record_t_gres_list_req(job)) || !self_check::all_hold() {

@@ -194,29 +194,37 @@ pub unsafe fn reservation(reservation: *const sys::slurmctld_resv_t) -> bool {
     })
 }
 
-pub unsafe fn job(job: *const sys::job_record_t) -> bool {
-    static CHECK: Check = Check::of("job_record_t");
+/// A job that the controller is placing, which always has a partition and a list of steps.
+pub unsafe fn placed_job(job: *const sys::job_record_t) -> bool {
+    // SAFETY: the caller's promise.
+    JOB.holds(|probe| unsafe {
+        !sys::job_record_t_part_ptr(job).is_null()
+            && !sys::job_record_t_step_list(job).is_null()
+            && has_sound_pointers(probe, job)
+    })
+}
+
+/// Any other job, such as the one that Slurm makes up to place a reservation. Its nulls prove
+/// nothing, so only a failure settles the test.
+pub unsafe fn any_job(job: *const sys::job_record_t) -> bool {
+    // SAFETY: the caller's promise.
+    let is_sound = || Probe::new().is_none_or(|probe| unsafe { has_sound_pointers(&probe, job) });
+    !JOB.is_settled() && is_sound() || JOB.holds(|_| false)
+}
+
+static JOB: Check = Check::of("job_record_t");
+
+unsafe fn has_sound_pointers(probe: &Probe, job: *const sys::job_record_t) -> bool {
     // SAFETY: each member is tested before it is followed.
     unsafe {
-        let (partition, steps) = (
-            sys::job_record_t_part_ptr(job),
-            sys::job_record_t_step_list(job),
-        );
-        let test = |probe: &Probe| {
-            (partition.is_null()
-                || probe.is_block(partition) && probe.is_block(sys::part_record_t_name(partition)))
-                && probe.is_null_or_list(steps)
-                && probe.is_null_or_list(sys::job_record_t_gres_list_req(job))
-                && probe.is_null_or_list(sys::job_record_t_gres_list_alloc(job))
-                && probe.is_null_or_text(sys::job_record_t_tres_per_node(job))
-                && probe.is_null_or_text(sys::job_record_t_tres_per_task(job))
-        };
-        // The job that Slurm makes up to place a reservation may lack these two, and nulls prove nothing.
-        let proves_little = partition.is_null() || steps.is_null();
-        if proves_little && !CHECK.is_settled() && Probe::new().is_some_and(|probe| test(&probe)) {
-            return true;
-        }
-        CHECK.holds(test)
+        let partition = sys::job_record_t_part_ptr(job);
+        (partition.is_null()
+            || probe.is_block(partition) && probe.is_block(sys::part_record_t_name(partition)))
+            && probe.is_null_or_list(sys::job_record_t_step_list(job))
+            && probe.is_null_or_list(sys::job_record_t_gres_list_req(job))
+            && probe.is_null_or_list(sys::job_record_t_gres_list_alloc(job))
+            && probe.is_null_or_text(sys::job_record_t_tres_per_node(job))
+            && probe.is_null_or_text(sys::job_record_t_tres_per_task(job))
     }
 }
 

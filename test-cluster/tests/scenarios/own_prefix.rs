@@ -5,12 +5,15 @@ use test_cluster::{Hosts, ROOT, Setup};
 
 #[test]
 fn sgpumem_reads_that_slurms_config() {
-    let cluster = Setup::one_node("gpu:1,gpu_mem:1000", "Name=gpu File=/dev/missing0").prepare();
+    let cluster = Setup::equal(1, 2, 1000).line("NoSuchSetting=1").prepare();
     let link = format!("ln -s {ROOT} {ROOT}/lib/slurm-gpu-mem/slurm-config");
     let said = cluster
         .admin(&format!("{link}; env -u SLURM_CONF sgpumem check"))
         .stdout;
-    assert!(said.contains(&format!("{ROOT}/gres.conf")), "{said}");
+    assert!(
+        said.contains(&format!("fault: {ROOT}/slurm.conf")),
+        "{said}"
+    );
 }
 
 #[test]
