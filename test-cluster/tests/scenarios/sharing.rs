@@ -215,7 +215,7 @@ fn arrays_and_jobs_on_several_nodes() {
         .ok();
     let placed = cluster.wait_for("[ $(cat *.task | wc -l) = 4 ] && sort *.task");
     assert_eq!(placed, "n1 0 600\nn1 1 600\nn2 0 600\nn2 1 600");
-    // Not by its reason: with no database, 24.05 says InvalidAccount of any array's waiting task.
+    // Not by its reason: with no database, 24.05 does not say Resources of it, for whole GPUs either.
     cluster.wait_for_scheduler();
     assert_eq!(cluster.user("squeue -h -t pending -o %K").ok(), "5");
     let freed = cluster.user("cat 1.task && scancel 1_1").ok();
