@@ -65,6 +65,8 @@ fn the_tightest_card_of_the_tightest_node_within_the_sites_weights() {
 fn a_job_that_asks_to_be_spread_is_not_packed_on_one_node() {
     let cluster = Setup::equal(2, 1, 1000).start();
     let nodes = |options| {
+        // Slurm passes over a node on which a job is still completing.
+        cluster.wait_for_empty_queue();
         cluster.srun_sees(
             &format!("-n2 --gres=gpu_mem:300 {options}"),
             &["SLURMD_NODENAME"],
