@@ -10,7 +10,7 @@ SIMULATED := $(BUILD_ROOT)/test/libnvidia-ml.so.1 $(BUILD_ROOT)/test/libcuda.so.
 PYTHON_ENV := build/python
 WORKFLOW_ENV := build/workflow-tools
 
-.PHONY: demo test bench test-valgrind test-upgrade test-tools test-matrix test-compose test-packages test-driver \
+.PHONY: demo test bench test-valgrind test-upgrade test-tools test-matrix test-compose test-driver \
 	test-containers test-cgroup-v2 test-workflows test-monitoring cluster cluster-down abi-check lint
 
 test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
@@ -91,10 +91,6 @@ test-compose cluster:
 
 cluster-down:
 	test-cluster/docker/cluster down
-
-test-packages:
-	scripts/install-deps build docker deb rpm
-	packaging/test $(SLURM) $(FROM_GIT)
 
 abi-check:
 	cargo run --quiet --locked --package abi-check -- $(or $(SLURM_SOURCE),$(error Set SLURM_SOURCE to a Slurm source tree))
