@@ -41,7 +41,7 @@ LIBRARIES := $(BUILD)/gres_gpu.so $(BUILD)/libgpu_mem_query.so $(BUILD)/pam_gpu_
 sources = Cargo.toml Cargo.lock $(shell find $(1) -type f -not -path '*/tests/*')
 SHARED_SOURCES := $(call sources,$(filter-out crates/guard crates/sgpumem,$(wildcard crates/*)))
 
-.PHONY: all install uninstall deb rpm clean FORCE
+.PHONY: all install uninstall clean FORCE
 .DELETE_ON_ERROR:
 
 all: $(addprefix $(BUILD)/,$(PLUGINS)) $(LIBRARIES) $(COMMON)/sgpumem
@@ -100,15 +100,10 @@ uninstall:
 	rmdir $(addprefix $(DESTDIR),$(dir $(NVML_PLACEHOLDER) $(OCI_HOOK)) $(MONITORING_DIR)) $(DESTDIR)$(LIBDIR) $(DESTDIR)$(UNITDIR)/slurmd.service.d 2>/dev/null || true
 	$(reload_units)
 
-deb rpm:
-	scripts/install-deps $@
-	rm -rf $(BUILD)/stage
-	$(MAKE) install DESTDIR=$(BUILD)/stage PREFIX=/usr
-	packaging/package $@ $(BUILD)/stage $(SLURM_VERSION) $(BUILD)
-
 clean:
 	rm -rf build $(CARGO_TARGET_DIR)
 
 include test-cluster/tests.mk
 include test-cluster/toolchains.mk
 include test-gpu/kit.mk
+include packaging/packages.mk

@@ -27,19 +27,45 @@ fn ask(cluster: &Cluster, job: &Job<Cluster>, script: &str) -> String {
     cluster.wait_for(&format!("cat {id}.answer"))
 }
 
+/// A release's files, by the variable that names them.
+enum Files {
+    Build(&'static str),
+    /// It is installed on the whole machine, so this is for a container.
+    Deb(&'static str),
+}
+
+impl Files {
+    fn install(&self, cluster: &Cluster) {
+        match self {
+            Self::Build(variable) => cluster.install(variable),
+            Self::Deb(variable) => {
+                let deb = std::env::var(variable).expect("`make test-packages` names the debs");
+                // dpkg only warns of a downgrade, and skips it when told to refuse one.
+                let said = cluster
+                    .admin(&format!("dpkg --install --refuse-downgrade {deb}"))
+                    .ok();
+                assert!(said.contains("Setting up slurm-gpu-mem"), "{said}");
+            }
+        }
+    }
+}
+
 /// An earlier release, which tests.mk builds.
 struct Release {
-    /// The variable that names its build.
-    build: &'static str,
+    files: Files,
+    upgrade: Files,
     ledger_bytes: &'static str,
 }
 
+const NEW_BUILD: Files = Files::Build("GPU_MEM_BUILD_DIR");
 const FIRST: Release = Release {
-    build: "FIRST_RELEASE_BUILD_DIR",
+    files: Files::Build("FIRST_RELEASE_BUILD_DIR"),
+    upgrade: NEW_BUILD,
     ledger_bytes: "65568",
 };
 const SECOND: Release = Release {
-    build: "SECOND_RELEASE_BUILD_DIR",
+    files: Files::Build("SECOND_RELEASE_BUILD_DIR"),
+    upgrade: NEW_BUILD,
     ledger_bytes: "65592",
 };
 
@@ -51,7 +77,7 @@ fn running(release: &Release) -> Cluster {
         .site(SETTINGS)
         .site(&format!("MetricsFile={ROOT}/work/gpu.prom"))
         .prepare();
-    cluster.install(release.build);
+    release.files.install(&cluster);
     cluster.start_controller();
     cluster.start_nodes();
     cluster.start_watchdog("n1");
@@ -89,7 +115,7 @@ fn jobs_go_on_limited_and_watched(release: &Release) {
             assert_eq!(ask(&cluster, &steady, &script), "oom ok", "{script}");
         }
     };
-    cluster.install("GPU_MEM_BUILD_DIR");
+    release.upgrade.install(&cluster);
     // The script keeps its old terms, and a new step gets new ones for the old ledger.
     for (launcher, first_field) in [("", "2048"), ("srun", "version:2")] {
         let script = format!("{launcher} printenv SLURM_GPU_MEM_GUARD | cut -d, -f1");
@@ -155,6 +181,16 @@ fn jobs_of_the_second_release_go_on_limited_and_watched() {
     jobs_go_on_limited_and_watched(&SECOND);
 }
 
+#[test]
+#[ignore = "it installs packages: `make test-packages` runs it in a container"]
+fn jobs_of_the_first_deb_go_on_limited_and_watched() {
+    jobs_go_on_limited_and_watched(&Release {
+        files: Files::Deb("FIRST_RELEASE_DEB"),
+        upgrade: Files::Deb("NEW_DEB"),
+        ..FIRST
+    });
+}
+
 /// Once the watchdog has ended this job, it has also judged every job that began before it.
 fn an_evader_is_ended(cluster: &Cluster) {
     let evader = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client bypass alloc:1200 hold &");
@@ -168,7 +204,7 @@ fn an_evader_is_ended(cluster: &Cluster) {
 /// The new files are installed, and no daemon has been restarted.
 fn the_old_watchdog_holds_new_jobs_and_harms_none(release: &Release) {
     let cluster = running(release);
-    cluster.install("GPU_MEM_BUILD_DIR");
+    release.upgrade.install(&cluster);
     let process = "mkfifo words; cuda-client alloc:1948 - <>words >answers 2>/dev/null &";
     let full = cluster.submit_script("--gres=gpu_mem:2G", &format!("{process}\n{OBEY}"));
     let folder = format!("/run/slurm-gpu-mem/n1/{}", full.runs().id);
@@ -210,7 +246,7 @@ fn the_second_watchdog_holds_new_jobs_and_harms_none() {
 #[test]
 fn the_second_watchdog_sees_that_a_new_job_is_guarded() {
     let cluster = running(&SECOND);
-    cluster.install("GPU_MEM_BUILD_DIR");
+    SECOND.upgrade.install(&cluster);
     let grower = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client kernel:6 launch hold &");
     wait_for_output(&grower, "has grown to 1421 MiB");
     an_evader_is_ended(&cluster);
