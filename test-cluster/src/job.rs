@@ -87,10 +87,13 @@ impl<'a, H: Hosts> Job<'a, H> {
             .expect("the job has no GPU")
     }
 
-    /// What the job has printed so far.
+    /// What the job has printed so far, but for srun's word that a step had to wait for the last one's end.
     pub fn output(&self) -> String {
         self.hosts
-            .admin(&format!("cat slurm-{}.out", self.id))
+            .admin(&format!(
+                "grep -aviE '^srun: .*step creat(ed|ion .*retrying)' slurm-{}.out",
+                self.id
+            ))
             .stdout
     }
 
