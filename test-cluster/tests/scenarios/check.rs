@@ -3,7 +3,8 @@
 use serde_json::json;
 use test_cluster::driver::{card, equal_cards, machine, sliced_card, with};
 use test_cluster::{
-    Cluster, Hosts, ROOT, Ran, Setup, eventually, slurm_is_at_least, slurm_lacks_hwloc,
+    Cluster, Hosts, ROOT, Ran, Setup, eventually, slurm_has_plugin, slurm_is_at_least,
+    slurm_lacks_hwloc,
 };
 
 const TWO_GPUS: &str = "Name=gpu File=/dev/nvidia[0-1]";
@@ -136,6 +137,18 @@ fn unsafe_settings() {
 }
 
 #[test]
+fn detection_needs_a_slurm_with_nvml_or_our_gpu_plugin() {
+    let setup = sound()
+        .gres_conf("AutoDetect=nvml")
+        .driver(equal_cards(2, 1000));
+    if slurm_has_plugin("gpu_nvml.so") {
+        check(&setup.prepare()).ok();
+    } else {
+        broken(vec![(setup, &["built without NVML"])]);
+    }
+}
+
+#[test]
 fn wrong_lines_and_counts() {
     let unequal = "Name=gpu Type=a File=/dev/nvidia0\nName=gpu Type=b File=/dev/nvidia1";
     let with_gpus = |line: &str| sound().gres_conf(&format!("{TWO_GPUS}\n{line}"));
@@ -184,12 +197,6 @@ fn wrong_lines_and_counts() {
         (
             sound().gres_conf("Name=gpu File=/dev/nvidia[1-0]"),
             &["is not a range"],
-        ),
-        (
-            sound()
-                .gres_conf("AutoDetect=nvml")
-                .driver(equal_cards(2, 1000)),
-            &["built without NVML"],
         ),
         (node("gpu:t4:2,gpu_mem:2000", TWO_GPUS), &["Type=t4"]),
         (node("gpu:2,gpu_mem:80", TWO_GPUS), &["gpu_mem:81920"]),

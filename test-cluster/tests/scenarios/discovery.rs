@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 use test_cluster::driver::{card, cards_named, equal_cards, machine, sliced_card, with};
-use test_cluster::{Cluster, Hosts, Job, ROOT, Setup, slurm_is_at_least, slurm_lacks_hwloc};
+use test_cluster::{
+    Cluster, Hosts, Job, ROOT, Setup, skipped, slurm_has_plugin, slurm_is_at_least,
+    slurm_lacks_hwloc,
+};
 
 const ASK_CUDA: &str = "cuda-client uuids";
 
@@ -258,6 +261,28 @@ fn four_steps_at_once_get_four_cards() {
             .collect();
         assert_eq!(cluster.admin("sort steps").ok(), expected.join("\n"));
     }
+}
+
+#[test]
+fn slurms_own_nvml_plugin_finds_the_cards_for_shares() {
+    if !slurm_has_plugin("gpu_nvml.so") {
+        return skipped("it was built without NVML");
+    }
+    let gpus = machine([2, 0, 1].map(|minor| card("NVIDIA L4", minor, 1000)));
+    let cluster = Setup::one_node("gpu:l4:3,gpu_mem:3000", "AutoDetect=nvml")
+        .driver(gpus)
+        .start();
+    assert!(
+        cluster
+            .log("n1")
+            .contains("3 GPU system device(s) detected")
+    );
+    all_on_different_cards(&cluster, "gpu_mem:600", 3);
+    let jobs = ["gpu_mem:600", "gpu:1", "gpu_mem:600"]
+        .map(|gres| cluster.submit_script(&format!("--gres={gres}"), ASK_CUDA));
+    let mut cards = jobs.each_ref().map(really_on);
+    cards.sort();
+    assert_eq!(cards, ["0", "1", "2"]);
 }
 
 #[test]

@@ -233,6 +233,9 @@ api! {
         Ok(())
     }
     fn nvmlSystemGetDriverVersion(text: *mut c_char, room: u32) { put_text(text, room, MACHINE.driver_version()) }
+    // Slurm's own gpu_nvml.so asks for these two. nvml.h lets a card have no clocks to choose from.
+    fn nvmlSystemGetNVMLVersion(text: *mut c_char, room: u32) { put_text(text, room, &format!("12.{}", MACHINE.driver_version())) }
+    fn nvmlDeviceGetSupportedMemoryClocks(device: usize, _count: *mut u32, _clocks: *mut u32) { unit(device).and(Err(NOT_SUPPORTED)) }
     fn nvmlDeviceGetCount_v2(count: *mut u32) { put(count, MACHINE.gpus.len() as u32) }
     fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: *mut usize) {
         put(device, handle(Some(Unit { index: index as usize, slice: None }), INVALID_ARGUMENT)?)
