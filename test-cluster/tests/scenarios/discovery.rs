@@ -268,10 +268,16 @@ fn slurms_own_nvml_plugin_finds_the_cards_for_shares() {
     if !slurm_has_plugin("gpu_nvml.so") {
         return skipped("it was built without NVML");
     }
-    let gpus = machine([2, 0, 1].map(|minor| card("NVIDIA L4", minor, 1000)));
-    let cluster = Setup::one_node("gpu:l4:3,gpu_mem:3000", "AutoDetect=nvml")
-        .driver(gpus)
-        .start();
+    if slurm_lacks_hwloc() {
+        return;
+    }
+    let near_all = |minor| with(card("NVIDIA L4", minor, 1000), "cpus", json!([0, 1, 2, 3]));
+    let node = "Sockets=1 CoresPerSocket=4 Gres=gpu:l4:3,gpu_mem:3000";
+    let setup = Setup::empty()
+        .node("n1", node)
+        .gres_conf("AutoDetect=nvml")
+        .topology(1, 4, 1);
+    let cluster = setup.driver(machine([2, 0, 1].map(near_all))).start();
     assert!(
         cluster
             .log("n1")
