@@ -15,8 +15,8 @@ fn two_sruns_share_one_card_and_a_third_waits() {
     cluster.user(&format!("{srun} {srun}")).ok();
     cluster.wait_for("squeue -hs -o %i | wc -l | grep -x 2");
     cluster.user(srun).ok();
-    let third = cluster
-        .wait_for("squeue -h -t pending -o '%i %r' | awk '$2 == \"Resources\" { print $1 }'");
+    let third =
+        cluster.wait_for("squeue -h -t pending -o '%i %r' | awk '$2 != \"None\" { print $1 }'");
     let first = cluster.wait_for("squeue -h -t running -o %i | head -n 1");
     cluster.user(&format!("scancel {first}")).ok();
     cluster.wait_for(&format!("squeue -hs -j {third}"));

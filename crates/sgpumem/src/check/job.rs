@@ -7,8 +7,10 @@ use gpu_mem_model::placement::reported::{Reach, ReportedCluster};
 use gpu_mem_model::report::occupancy::{CardUse, State};
 use gpu_mem_model::report::snapshot::{Job, Phase, Snapshot};
 use gpu_mem_model::request::{Cards, Share, Size};
+use gpu_mem_node::config_files::read_slurm_conf;
 use gpu_mem_node::programs::run;
 
+use crate::limits::site::has_database;
 use crate::outcome::Outcome;
 use crate::slurm::controller;
 use crate::status::{self, NodeReport, Report};
@@ -43,7 +45,11 @@ pub fn explain(id: u32) -> Outcome {
 fn explain_pending(job: &Job, snapshot: &Snapshot) -> Outcome {
     let id = job.id;
     let reasons = run("squeue", &["-h", "-j", &id.to_string(), "-o", "%r"])?;
-    let slurms_reason = reasons.lines().next().unwrap_or_default();
+    let slurms_reason = match reasons.lines().next().unwrap_or_default() {
+        // With no database, 24.05 says this of any waiting job, and still starts it by backfill.
+        "InvalidAccount" if !has_database(&read_slurm_conf()) => "None",
+        reason => reason,
+    };
     let waiting = job.waiting.clone().unwrap_or_default();
     let size = waiting.size;
     let reach = Reach::new(waiting.options, size, waiting.reserved_nodes.as_deref());
