@@ -9,6 +9,7 @@ use super::{gres_conf, gres_line};
 use crate::gres::entries;
 use crate::node::config::{Detection, NodeConfig, Site};
 use crate::node::cores::Topology;
+use crate::node::detection;
 use crate::node::hardware::Hardware;
 use crate::node::{Resolved, resolve};
 use crate::placement::node_gres::{offered, offers_gpu_mem};
@@ -327,6 +328,12 @@ fn survey(config: &mut NodeConfig, lines: &[&Line], host: &impl Host) -> Result<
             hardware
                 .file(&file)
                 .map_err(|error| error.at(&line.place))?;
+        }
+    }
+    if matches!(config.detection, Detection::ByDriver) && host.gpu_plugin() == GpuPlugin::Slurms {
+        if let Some(gpus) = detection::with_unmatched_last(&config.gpus, &hardware, config.topology)
+        {
+            (config.gpus, config.detection) = (gpus, Detection::Off);
         }
     }
     Ok(hardware)

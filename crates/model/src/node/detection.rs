@@ -142,6 +142,23 @@ pub fn by_driver(configured: &[Gpu], hardware: &Hardware, topology: Topology) ->
     Ok(gpus)
 }
 
+/// Slurm's own NVML plugin knows a line only by the very files that it has detected, and puts any other
+/// last, such as a slice with two of its three. `None` if its order is that of [`by_driver`].
+pub fn with_unmatched_last(
+    configured: &[Gpu],
+    hardware: &Hardware,
+    topology: Topology,
+) -> Option<Vec<Gpu>> {
+    let devices = &hardware.inventory.as_ref()?.0;
+    let is_unmatched = |gpu: &Gpu| devices.iter().all(|device| device.files != gpu.files);
+    let mut gpus = by_driver(configured, hardware, topology).ok()?;
+    if gpus.is_sorted_by_key(is_unmatched) {
+        return None;
+    }
+    gpus.sort_by_key(is_unmatched);
+    Some(gpus)
+}
+
 fn check_against(gpu: &Gpu, detected: &Gpu, device: &Device, topology: Topology) -> Result {
     let file = &device.files[0];
     if let (Some(written), false) = (&gpu.cores, device.sockets.is_empty()) {

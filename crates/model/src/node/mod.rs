@@ -3,7 +3,7 @@
 pub mod cards;
 pub mod config;
 pub mod cores;
-mod detection;
+pub(crate) mod detection;
 pub mod environment;
 pub mod hardware;
 pub mod inventory;

@@ -469,3 +469,23 @@ fn the_card_table_is_read_back_whole_or_refused() {
         "restart slurmd",
     );
 }
+
+#[test]
+fn slurms_own_detection_puts_a_slice_with_two_of_its_files_last() {
+    let with_files = |gpu_plugin, files: &str| {
+        let host = FakeHost {
+            gpu_plugin,
+            ..FakeHost::with([slice(12, 13), card(1, "l4", 2000)])
+        };
+        let lines =
+            format!("AutoDetect=nvml\nName=gpu Type=1g.5gb MultipleFiles=/dev/nvidia0,{files}");
+        host.resolve("gpu:1g.5gb:1,gpu:l4:1,gpu_mem:7000", &lines)
+            .map(|resolved| resolved.pools)
+    };
+    let two = "/dev/nvidia-caps/nvidia-cap12";
+    let three = format!("{two},/dev/nvidia-caps/nvidia-cap13");
+    assert_eq!(with_files(GpuPlugin::Ours, two).unwrap(), [5000, 2000]);
+    assert_eq!(with_files(GpuPlugin::Slurms, &three).unwrap(), [5000, 2000]);
+    let error = with_files(GpuPlugin::Slurms, two).unwrap_err();
+    assert!(error.to_string().contains("NVML's order"), "{error}");
+}
