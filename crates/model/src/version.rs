@@ -90,6 +90,11 @@ impl SlurmVersion {
         self.is_at_least(23, 2) && !self.is_at_least(26, 5)
     }
 
+    /// Whether Slurm's NVML plugin gives a MIG slice `Links`, by which it then sorts the node's GPUs.
+    pub fn gives_slices_links(self) -> bool {
+        self < Self(23, 2, 7)
+    }
+
     /// Whether slurmd stops if it cannot load the plugin for `AutoDetect`. Before, it detects nothing.
     pub fn stops_without_detection_plugin(self) -> bool {
         self.is_at_least(23, 2)

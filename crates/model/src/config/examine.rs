@@ -331,7 +331,8 @@ fn survey(config: &mut NodeConfig, lines: &[&Line], host: &impl Host) -> Result<
         }
     }
     if matches!(config.detection, Detection::ByDriver) && host.gpu_plugin() == GpuPlugin::Slurms {
-        if let Some(gpus) = detection::with_unmatched_last(&config.gpus, &hardware, config.topology)
+        if let Some(gpus) =
+            detection::in_slurms_order(&config.gpus, &hardware, config.topology, host.site().slurm)
         {
             (config.gpus, config.detection) = (gpus, Detection::Off);
         }

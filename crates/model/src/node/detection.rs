@@ -8,6 +8,7 @@ use super::cores::Topology;
 use super::hardware::Hardware;
 use super::inventory::{Device, Inventory};
 use crate::gres::entry_text;
+use crate::version::SlurmVersion;
 use crate::{Change, GPU, Result, error, refuse};
 
 /// The configured GPUs in the order of detection, each completed by the one that it is. Those that
@@ -142,20 +143,33 @@ pub fn by_driver(configured: &[Gpu], hardware: &Hardware, topology: Topology) ->
     Ok(gpus)
 }
 
-/// Slurm's own NVML plugin knows a line only by the very files that it has detected, and puts any other
-/// last, such as a slice with two of its three. `None` if its order is that of [`by_driver`].
-pub fn with_unmatched_last(
+/// Slurm's own NVML plugin puts the GPUs that it has given `Links` first, in the driver's order, and
+/// then the others by their files. It gives none to a line without the very files that it has
+/// detected, such as a slice with two of its three. `None` if that is the order of [`by_driver`].
+pub fn in_slurms_order(
     configured: &[Gpu],
     hardware: &Hardware,
     topology: Topology,
+    slurm: SlurmVersion,
 ) -> Option<Vec<Gpu>> {
     let devices = &hardware.inventory.as_ref()?.0;
-    let is_unmatched = |gpu: &Gpu| devices.iter().all(|device| device.files != gpu.files);
+    let place = |gpu: &Gpu| {
+        let device = devices.iter().find(|device| device.files == gpu.files);
+        let linked = device.filter(|device| device.profile.is_none() || slurm.gives_slices_links());
+        let numbers = gpu.files.iter().map(|file| {
+            let name = file.trim_end_matches(|letter: char| letter.is_ascii_digit());
+            file[name.len()..].parse::<u32>().ok()
+        });
+        (
+            linked.map_or(u32::MAX, |device| device.index),
+            Vec::from_iter(numbers),
+        )
+    };
     let mut gpus = by_driver(configured, hardware, topology).ok()?;
-    if gpus.is_sorted_by_key(is_unmatched) {
+    if gpus.is_sorted_by_key(place) {
         return None;
     }
-    gpus.sort_by_key(is_unmatched);
+    gpus.sort_by_key(place);
     Some(gpus)
 }
 

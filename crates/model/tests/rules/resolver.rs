@@ -471,21 +471,27 @@ fn the_card_table_is_read_back_whole_or_refused() {
 }
 
 #[test]
-fn slurms_own_detection_puts_a_slice_with_two_of_its_files_last() {
-    let with_files = |gpu_plugin, files: &str| {
+fn slurms_own_detection_puts_slices_last_from_23_02_7_and_always_one_with_two_of_its_files() {
+    let two = "/dev/nvidia0,/dev/nvidia-caps/nvidia-cap12";
+    let three = format!("{two},/dev/nvidia-caps/nvidia-cap13");
+    for (gpu_plugin, (major, minor), files, pools) in [
+        (GpuPlugin::Ours, (24, 11), two, [5000, 2000]),
+        (GpuPlugin::Slurms, (22, 5), &three, [5000, 2000]),
+        (GpuPlugin::Slurms, (22, 5), two, [2000, 5000]),
+        (GpuPlugin::Slurms, (24, 11), &three, [2000, 5000]),
+    ] {
         let host = FakeHost {
             gpu_plugin,
-            ..FakeHost::with([slice(12, 13), card(1, "l4", 2000)])
+            ..FakeHost::with([slice(12, 13), card(1, "l4", 2000)]).on_slurm(major, minor)
         };
-        let lines =
-            format!("AutoDetect=nvml\nName=gpu Type=1g.5gb MultipleFiles=/dev/nvidia0,{files}");
-        host.resolve("gpu:1g.5gb:1,gpu:l4:1,gpu_mem:7000", &lines)
-            .map(|resolved| resolved.pools)
-    };
-    let two = "/dev/nvidia-caps/nvidia-cap12";
-    let three = format!("{two},/dev/nvidia-caps/nvidia-cap13");
-    assert_eq!(with_files(GpuPlugin::Ours, two).unwrap(), [5000, 2000]);
-    assert_eq!(with_files(GpuPlugin::Slurms, &three).unwrap(), [5000, 2000]);
-    let error = with_files(GpuPlugin::Slurms, two).unwrap_err();
-    assert!(error.to_string().contains("NVML's order"), "{error}");
+        let lines = format!(
+            "AutoDetect=nvml\nName=gpu Type=1g.5gb MultipleFiles={files}\n\
+             Name=gpu_mem Type=1g.5gb Count=5000\nName=gpu_mem Type=l4 Count=2000"
+        );
+        let resolved = host.resolve(
+            "gpu:1g.5gb:1,gpu:l4:1,gpu_mem:1g.5gb:5000,gpu_mem:l4:2000",
+            &lines,
+        );
+        assert_eq!(resolved.unwrap().pools, pools, "{major}.{minor}: {files}");
+    }
 }
