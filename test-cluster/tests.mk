@@ -60,6 +60,7 @@ build/release-%/Makefile:
 	mkdir -p $(@D)
 	git archive --output=$(@D).tar $*
 	tar -C $(@D) -xf $(@D).tar
+	install -D -m 644 test-cluster/quick-build.toml $(@D)/.cargo/config.toml
 
 run-test-upgrade: test-tools $(FIRST_RELEASE)/Makefile $(SECOND_RELEASE)/Makefile
 	$(MAKE) -C $(FIRST_RELEASE) CARGO_TARGET_DIR=target
