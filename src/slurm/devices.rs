@@ -1,6 +1,7 @@
 //! The cards' device files, as Slurm's device cgroups see them.
 
 use gpu_mem_model::node::cards::{Card, CardTable, DeviceKind};
+use gpu_mem_model::node::hardware::number_in_name;
 
 use super::memory::{c_string, give, give_text};
 use super::sys;
@@ -17,12 +18,6 @@ pub fn can_open(card: &Card) -> bool {
 pub fn are_constrained() -> bool {
     // SAFETY: it only reads the config.
     unsafe { sys::gres_use_local_device_index() }
-}
-
-/// The number that ends a file's name, by which Slurm's own plugins know a device.
-fn number_in_name(path: &str) -> Option<i32> {
-    let stem = path.trim_end_matches(|c: char| c.is_ascii_digit());
-    path[stem.len()..].parse().ok()
 }
 
 /// A Slurm list of `gres_device_t`. Slurm matches its entries to `gpu`'s by path.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::cards::Vendors;
 use super::config::{Flags, Gpu};
 use super::cores::Topology;
-use super::hardware::Hardware;
+use super::hardware::{Hardware, number_in_name};
 use super::inventory::{Device, Inventory};
 use crate::gres::entry_text;
 use crate::version::SlurmVersion;
@@ -156,10 +156,7 @@ pub fn in_slurms_order(
     let place = |gpu: &Gpu| {
         let device = devices.iter().find(|device| device.files == gpu.files);
         let linked = device.filter(|device| device.profile.is_none() || slurm.gives_slices_links());
-        let numbers = gpu.files.iter().map(|file| {
-            let name = file.trim_end_matches(|letter: char| letter.is_ascii_digit());
-            file[name.len()..].parse::<u32>().ok()
-        });
+        let numbers = gpu.files.iter().map(|file| number_in_name(file));
         (
             linked.map_or(u32::MAX, |device| device.index),
             Vec::from_iter(numbers),

@@ -106,3 +106,9 @@ fn check_type(gpu: &Gpu, device: &Device, inventory: &Inventory) -> Result {
     }
     Ok(())
 }
+
+/// The number that ends a file's name, by which Slurm's own plugins know a device.
+pub fn number_in_name(path: &str) -> Option<i32> {
+    let stem = path.trim_end_matches(|c: char| c.is_ascii_digit());
+    path[stem.len()..].parse().ok()
+}
