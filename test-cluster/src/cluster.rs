@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::UNIX_EPOCH;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 
@@ -194,6 +195,18 @@ impl Cluster {
     /// Starts the node's slurmd, and does not wait.
     pub fn spawn_node(&self, name: &str) {
         self.spawn(name, &format!("slurmd -D -N {name}"));
+    }
+
+    /// Starts the slurmd of a node that the controller has asked to power up, as after a boot.
+    ///
+    /// The controller works out the time of the boot from an uptime in whole seconds, so it may come
+    /// out a second early. It ignores a node that seems to have booted before it was asked to.
+    pub fn boot_node(&self, name: &str) {
+        self.wait_for(&format!("scontrol show node {name} | grep POWERING_UP"));
+        let second = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+        let asked_by = second();
+        eventually("the next second", || (second() > asked_by).then_some(()));
+        self.spawn(name, &format!("slurmd -D -b -N {name}"));
     }
 
     /// Starts a slurmd on a node where our plugins are not installed.

@@ -133,7 +133,7 @@ fn a_cloud_node_is_scheduled_by_card_before_it_boots() {
         .refused("the largest has 1000 MiB");
     jobs[1].cancel();
     cluster.submit("--gres=gpu:1").waits().cancel();
-    cluster.spawn("n1", "slurmd -D -b -N n1");
+    cluster.boot_node("n1");
     assert_eq!(cards([&jobs[0], &jobs[2]]), ["0", "1"]);
     jobs[0].finish();
     jobs[2].finish();

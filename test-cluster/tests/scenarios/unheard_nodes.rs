@@ -125,18 +125,13 @@ fn sleepy(setup: Setup) -> Setup {
         .with("SlurmctldParameters=power_save_interval=1,power_save_min_interval=0")
 }
 
-fn wakes(cluster: &Cluster) {
-    cluster.wait_for("scontrol show node n1 | grep POWERING_UP");
-    cluster.spawn("n1", "slurmd -D -b -N n1");
-}
-
 #[test]
 fn a_node_that_slept_through_a_restart_wakes_for_jobs() {
     let cluster = sleepy(Setup::equal(1, 2, 1000)).start();
     put_to_sleep(&cluster);
     cluster.restart_controller();
     let jobs = ["gpu_mem:600", "gpu:1"].map(|gres| cluster.submit(&format!("--gres={gres}")));
-    wakes(&cluster);
+    cluster.boot_node("n1");
     assert_eq!(cards(&jobs), ["0", "1"]);
 }
 
@@ -151,12 +146,12 @@ fn no_share_goes_without_a_card_on_a_node_that_slept_through_the_move_to_gpu_mem
             .user("sbatch --gres=gpu_mem:600 --wrap=true")
             .refused("n1 has not reported its cards");
         cluster.admin("scontrol update node=n1 state=power_up").ok();
-        wakes(&cluster);
+        cluster.boot_node("n1");
         cluster.wait_for("srun --gres=gpu_mem:600 printenv CUDA_VISIBLE_DEVICES");
         cluster.submit("--gres=gpu_mem:600")
     } else {
         let share = cluster.submit("--gres=gpu_mem:600");
-        wakes(&cluster);
+        cluster.boot_node("n1");
         share
     };
     assert_eq!(share.card(), "0");
