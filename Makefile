@@ -23,6 +23,7 @@ MONITORING_DIR := $(PREFIX)/share/slurm-gpu-mem
 MONITORING := alerts.yml dashboard.json
 GENERIC_GPU_PLUGIN = $(or $(wildcard $(PLUGINDIR)/gpu_generic.so),$(or $(STOCK_PLUGINDIR),$(PLUGINDIR))/gpu_generic.so)
 CARGO_TARGET_DIR ?= target
+CARGO_BUILD := cargo build --locked
 # build-script/ checks an unlisted micro release of Slurm against its source or its debug information.
 override SLURM_SOURCE := $(abspath $(SLURM_SOURCE))
 export SLURM_PREFIX SLURM_INCLUDE_DIR SLURM_SOURCE CARGO_TARGET_DIR
@@ -54,17 +55,17 @@ $(BUILD)/libdir: FORCE
 $(addprefix $(BUILD)/,$(PLUGINS) gres_gpu.so pam_gpu_mem.so libgpu_mem_query.so) &: $(BUILD)/libdir \
 		$(SHARED_SOURCES) $(call sources,abi-check build-script plugin-stub slurm-headers src)
 	GPU_MEM_GUARD_PATH=$(LIBDIR)/libgpu_mem_guard.so LDFLAGS='$(LDFLAGS)' \
-		cargo build --locked --release $(addprefix --package=,$(STUBS) gpu-mem-pam)
+		$(CARGO_BUILD) --release $(addprefix --package=,$(STUBS) gpu-mem-pam)
 	for name in $(PLUGINS) gres_gpu.so pam_gpu_mem.so; do install $(RELEASE)/lib$$name $(BUILD)/$$name || exit; done
 	install $(RELEASE)/libgpu_mem_query.so $(BUILD)
 
 $(COMMON)/libgpu_mem_guard.so: $(call sources,crates/guard crates/inside crates/ledger)
-	cargo build --locked --profile guard --package gpu-mem-guard
+	$(CARGO_BUILD) --profile guard --package gpu-mem-guard
 	@mkdir -p $(@D)
 	crates/guard/link $(COMPILED)/guard/libgpu_mem_guard.a $@
 
 $(COMMON)/sgpumem: $(SHARED_SOURCES) $(call sources,crates/sgpumem scripts/slurm-plugin-dir)
-	cargo build --locked --profile command --package sgpumem
+	$(CARGO_BUILD) --profile command --package sgpumem
 	install -D $(COMPILED)/command/sgpumem $@
 
 need_plugindir = $(if $(PLUGINDIR),,$(error No Slurm found under $(SLURM_PREFIX): set SLURM_PREFIX to the folder that holds its bin/srun))

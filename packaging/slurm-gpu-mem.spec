@@ -18,7 +18,7 @@ Summary: Slurm plugins that let jobs share a GPU by memory
 # The others are those of the crates that are linked in; debian/copyright has each.
 License: GPL-2.0-or-later AND MIT AND ISC
 
-BuildRequires: cargo >= 1.85
+BuildRequires: cargo >= 1.100
 BuildRequires: clang-devel
 BuildRequires: gcc
 BuildRequires: make

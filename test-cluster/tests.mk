@@ -16,7 +16,7 @@ WORKFLOW_ENV := build/workflow-tools
 test-tools: all $(SIMULATED) $(TEST_PROGRAMS)
 
 $(BUILD_ROOT)/test/driver.a: $(call sources,test-gpu/simulated-driver)
-	cargo build --locked --release --package simulated-driver
+	$(CARGO_BUILD) --release --package simulated-driver
 	install -D -m 644 $(RELEASE)/libsimulated_driver.a $@
 
 $(SIMULATED): $(BUILD_ROOT)/test/driver.a
@@ -25,7 +25,7 @@ $(SIMULATED): $(BUILD_ROOT)/test/driver.a
 		-Wl,-soname,$(@F),-z,nodelete,-u,cuInit $< -ldl -lm -pthread
 
 $(TEST_PROGRAMS) &: $(SHARED_SOURCES) $(call sources,test-gpu/src)
-	cargo build --locked --release --package test-gpu
+	$(CARGO_BUILD) --release --package test-gpu
 	install -D -t $(BUILD_ROOT)/test $(addprefix $(RELEASE)/,$(notdir $(TEST_PROGRAMS)))
 
 # These start make again, as Slurm's version is known only once it is installed.
@@ -34,7 +34,7 @@ demo test bench test-valgrind test-upgrade test-workflows test-monitoring:
 	$(MAKE) run-$@
 
 run-demo run-bench: run-%: test-tools
-	cargo build --locked --package test-cluster --bin $*
+	$(CARGO_BUILD) --package test-cluster --bin $*
 	$(AS_ROOT) $(CLUSTER_ENV) $(CARGO_TARGET_DIR)/debug/$* $(BENCH)
 
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,

@@ -1,21 +1,21 @@
-# The workspace with the oldest Rust that it supports, and for aarch64. See docs/testing.md.
+# The workspace for aarch64. See docs/testing.md.
 
-# conda-forge has that Rust with a standard library for aarch64, so one toolchain serves both.
-OLDEST_RUST := $(shell sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
-TOOLCHAIN := $(abspath build/rust-$(OLDEST_RUST))
-WITH_TOOLCHAIN = PATH="$(TOOLCHAIN)/bin:$$PATH" CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/rust-$(OLDEST_RUST)
+# The newest Rust for which conda-forge has aarch64's standard library. It is older than our rust-version.
+CROSS_RUST := 1.94.0
+TOOLCHAIN := $(abspath build/rust-$(CROSS_RUST))
+WITH_TOOLCHAIN = PATH="$(TOOLCHAIN)/bin:$$PATH" CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/rust-$(CROSS_RUST)
 AARCH64 := aarch64-unknown-linux-gnu
 AARCH64_CC := aarch64-linux-gnu-gcc
 AARCH64_SYSTEM := $(abspath build/aarch64-system)
 
-.PHONY: toolchains test-oldest-rust aarch64 test-aarch64
+.PHONY: toolchains aarch64 test-aarch64
 
 # All that the targets below download.
 toolchains: $(TOOLCHAIN)/ready $(AARCH64_SYSTEM)/ready
 
 $(TOOLCHAIN)/ready:
 	scripts/install-deps conda
-	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge rust=$(OLDEST_RUST) rust-std-$(AARCH64)=$(OLDEST_RUST)
+	micromamba create --quiet --yes --prefix $(@D) --channel conda-forge rust=$(CROSS_RUST) rust-std-$(AARCH64)=$(CROSS_RUST)
 	touch $@
 
 $(AARCH64_SYSTEM)/ready: test-cluster/aarch64/fetch-system
@@ -23,17 +23,12 @@ $(AARCH64_SYSTEM)/ready: test-cluster/aarch64/fetch-system
 	$< $(@D)
 	touch $@
 
-# The release profile, so that the build for aarch64 can use the same build scripts and macros.
-test-oldest-rust: $(TOOLCHAIN)/ready
-	scripts/install-deps build
-	$(WITH_TOOLCHAIN) cargo check --locked --release --workspace --all-targets
-
 aarch64: toolchains
 	scripts/install-deps build aarch64
 	$(WITH_TOOLCHAIN) CARGO_BUILD_TARGET=$(AARCH64) CC=$(AARCH64_CC) HOST_CC=cc \
 		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$(AARCH64_CC) \
 		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS=-Lnative=$(AARCH64_SYSTEM)/to-link \
-		$(MAKE) test-tools
+		$(MAKE) test-tools CARGO_BUILD='$(CARGO_BUILD) --ignore-rust-version'
 
 # The tests themselves are built for this machine. The guard, and all that it is loaded into, is aarch64's.
 NOT_EMULATED := manners::a_program_that_never_uses_cuda_runs_with_a_sanitizer

@@ -30,8 +30,8 @@ jobs:
       # A fixed release, so that a new lint of clippy's fails no unrelated change.
       - name: Install Rust
         run: |
-          rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
-          rustup default 1.95.0
+          rustup toolchain install 1.100.1 --profile minimal --component clippy,rustfmt
+          rustup default 1.100.1
 
       # .ci/run installs the other packages that it needs.
       - name: Prepare the runner

@@ -85,7 +85,7 @@ impl<'a> File<'a> {
 struct Entry<'a> {
     file: &'a File<'a>,
     unit: &'a gimli::Unit<Bytes<'a>>,
-    raw: gimli::DebuggingInformationEntry<'a, 'a, Bytes<'a>>,
+    raw: gimli::DebuggingInformationEntry<Bytes<'a>>,
 }
 
 impl<'a> Entry<'a> {
@@ -113,19 +113,12 @@ impl<'a> Entry<'a> {
         Ok(children)
     }
 
-    fn has(&self, attribute: DwAt) -> Result<bool> {
-        Ok(self.raw.attr(attribute)?.is_some())
-    }
-
-    fn number(&self, attribute: DwAt) -> Result<Option<u64>> {
-        Ok(self
-            .raw
-            .attr(attribute)?
-            .and_then(|value| value.udata_value()))
+    fn number(&self, attribute: DwAt) -> Option<u64> {
+        self.raw.attr(attribute)?.udata_value()
     }
 
     fn name(&self) -> Result<Option<&'a str>> {
-        let Some(value) = self.raw.attr_value(DW_AT_name)? else {
+        let Some(value) = self.raw.attr_value(DW_AT_name) else {
             return Ok(None);
         };
         let name = self.file.dwarf.attr_string(self.unit, value)?.to_string()?;
@@ -134,7 +127,7 @@ impl<'a> Entry<'a> {
 
     /// The entry of its type. `None` for `void`.
     fn target(&self) -> Result<Option<Self>> {
-        let entry = match (self.raw.attr_value(DW_AT_type)?, self.file.shared) {
+        let entry = match (self.raw.attr_value(DW_AT_type), self.file.shared) {
             (None, _) => return Ok(None),
             (Some(AttributeValue::UnitRef(offset)), _) => Self::new(self.file, self.unit, offset),
             (Some(AttributeValue::DebugInfoRef(offset)), _) => self.file.entry_at(offset),
@@ -154,7 +147,7 @@ impl<'a> Entry<'a> {
     fn as_type(&self) -> Result<Type> {
         Ok(match self.raw.tag() {
             DW_TAG_base_type => {
-                let letter = match self.raw.attr_value(DW_AT_encoding)? {
+                let letter = match self.raw.attr_value(DW_AT_encoding) {
                     Some(AttributeValue::Encoding(DW_ATE_signed | DW_ATE_signed_char)) => "i",
                     Some(AttributeValue::Encoding(DW_ATE_unsigned | DW_ATE_unsigned_char)) => "u",
                     Some(AttributeValue::Encoding(DW_ATE_boolean)) => "bool",
@@ -162,7 +155,7 @@ impl<'a> Entry<'a> {
                 };
                 Type::Number(format!(
                     "{letter}{}",
-                    self.number(DW_AT_byte_size)?.unwrap_or(0) * 8
+                    self.number(DW_AT_byte_size).unwrap_or(0) * 8
                 ))
             }
             DW_TAG_pointer_type => Type::Pointer(self.target_type()?.into()),
@@ -195,19 +188,15 @@ impl<'a> Entry<'a> {
 
     /// What a typedef stands for, if that is a structure whose members this unit knows.
     fn as_structure(&self) -> Result<Option<Structure>> {
-        match (
-            self.raw.tag(),
-            self.target()?,
-            self.number(DW_AT_byte_size)?,
-        ) {
+        match (self.raw.tag(), self.target()?, self.number(DW_AT_byte_size)) {
             (DW_TAG_typedef, Some(target), _) => target.as_structure(),
             (DW_TAG_structure_type, _, Some(size)) => {
                 let mut members = BTreeMap::new();
                 for member in self.children_tagged(DW_TAG_member)? {
                     // A bit field has no offset in bytes, and so is missing to whoever asks for it.
-                    let offset = member.number(DW_AT_data_member_location)?;
+                    let offset = member.number(DW_AT_data_member_location);
                     if let (Some(name), Some(offset), false) =
-                        (member.name()?, offset, member.has(DW_AT_bit_size)?)
+                        (member.name()?, offset, member.raw.has_attr(DW_AT_bit_size))
                     {
                         let kind = member.target_type()?;
                         members.insert(name.to_owned(), Member { offset, kind });
@@ -227,9 +216,9 @@ impl<'a> Entry<'a> {
                     continue;
                 };
                 // Compilers write only negative values as signed.
-                let value = match enumerator.raw.attr_value(DW_AT_const_value)? {
+                let value = match enumerator.raw.attr_value(DW_AT_const_value) {
                     Some(AttributeValue::Sdata(value)) => value,
-                    _ => enumerator.number(DW_AT_const_value)?.unwrap_or(0) as i64,
+                    _ => enumerator.number(DW_AT_const_value).unwrap_or(0) as i64,
                 };
                 found.constants.entry(name.to_owned()).or_insert(value);
             }
@@ -248,8 +237,8 @@ impl<'a> Entry<'a> {
                 );
             }
         // A compiler may leave the parameters out of a function that is only declared.
-        } else if self.has(DW_AT_external)?
-            && (tag == DW_TAG_variable || !self.has(DW_AT_declaration)?)
+        } else if self.raw.has_attr(DW_AT_external)
+            && (tag == DW_TAG_variable || !self.raw.has_attr(DW_AT_declaration))
         {
             found
                 .symbols

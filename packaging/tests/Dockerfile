@@ -11,4 +11,5 @@ RUN printf '%s\n' "$APT_SETTINGS" 'APT::Install-Recommends "false";' 'DPkg::Opti
 # Only what debian/control asks for, and what `make deb` and rpmbuild want.
 FROM login AS builder
 COPY control /package/debian/
-RUN apt-get install -y -qq ca-certificates dpkg-dev rpm >/dev/null && apt-get build-dep -y -qq /package >/dev/null && apt-get clean
+RUN apt-get install -y -qq ca-certificates dpkg-dev rpm >/dev/null \
+ && apt-get build-dep -y -qq -P pkg.slurm-gpu-mem.rustup /package >/dev/null && apt-get clean

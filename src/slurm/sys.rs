@@ -2,8 +2,6 @@
 //! the macros in `exports.rs`.
 #![allow(
     dead_code,
-    // Before Rust 1.89, for the u128 that stands for a long double in records that we pass by pointer.
-    improper_ctypes,
     nonstandard_style,
     clippy::all,
     clippy::undocumented_unsafe_blocks

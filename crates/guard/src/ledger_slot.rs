@@ -181,6 +181,7 @@ impl LedgerSlot {
     /// first and entered it as uncounted, and it must not count twice.
     pub fn take_over_uncounted(&self, bytes: u64) {
         let less = |uncounted: u64| (uncounted > 0).then(|| uncounted.saturating_sub(bytes));
+        #[allow(deprecated, reason = "the Rust of `make aarch64` has no `try_update`")]
         let _ = self.ledger.uncounted.fetch_update(SeqCst, SeqCst, less);
     }
 

@@ -56,10 +56,10 @@ pub fn watch(node: &str, conf: GpuMemConf) -> Result<Infallible> {
         conf.tolerance_mib
     );
     let names = names::Names::default();
-    if conf.metrics_file.is_some() {
-        if let Err(cause) = names.keep_up_to_date(folder.clone()) {
-            eprintln!("the metrics will name no user or account: {cause}");
-        }
+    if conf.metrics_file.is_some()
+        && let Err(cause) = names.keep_up_to_date(folder.clone())
+    {
+        eprintln!("the metrics will name no user or account: {cause}");
     }
     if let Err(cause) = running_peaks::keep_recording(folder.clone()) {
         eprintln!("no job's peak will be recorded until it ends: {cause}");

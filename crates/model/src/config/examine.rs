@@ -330,12 +330,12 @@ fn survey(config: &mut NodeConfig, lines: &[&Line], host: &impl Host) -> Result<
                 .map_err(|error| error.at(&line.place))?;
         }
     }
-    if matches!(config.detection, Detection::ByDriver) && host.gpu_plugin() == GpuPlugin::Slurms {
-        if let Some(gpus) =
+    if matches!(config.detection, Detection::ByDriver)
+        && host.gpu_plugin() == GpuPlugin::Slurms
+        && let Some(gpus) =
             detection::in_slurms_order(&config.gpus, &hardware, config.topology, host.site().slurm)
-        {
-            (config.gpus, config.detection) = (gpus, Detection::Off);
-        }
+    {
+        (config.gpus, config.detection) = (gpus, Detection::Off);
     }
     Ok(hardware)
 }

@@ -172,20 +172,19 @@ pub fn in_slurms_order(
 
 fn check_against(gpu: &Gpu, detected: &Gpu, device: &Device, topology: Topology) -> Result {
     let file = &device.files[0];
-    if let (Some(written), false) = (&gpu.cores, device.sockets.is_empty()) {
-        if !topology
+    if let (Some(written), false) = (&gpu.cores, device.sockets.is_empty())
+        && !topology
             .sockets_of(written)
             .iter()
             .any(|socket| device.sockets.contains(socket))
-        {
-            let cores = topology.cores_near(&device.sockets);
-            refuse!(
-                NodeLines,
-                "gres.conf puts {file} near other cores than NVML does",
-                "write Cores={cores}, or leave Cores out",
-                Change::RemoveKey("Cores".to_owned())
-            );
-        }
+    {
+        let cores = topology.cores_near(&device.sockets);
+        refuse!(
+            NodeLines,
+            "gres.conf puts {file} near other cores than NVML does",
+            "write Cores={cores}, or leave Cores out",
+            Change::RemoveKey("Cores".to_owned())
+        );
     }
     match (&gpu.links, &detected.links) {
         (Some(written), Some(links)) if written != links => Err(error!(

@@ -202,7 +202,7 @@ fn check_is_plausible(count: &Count, counts: &[Count], cards: u64) -> Result {
         // Slurm read 80G as 80 x 2^30, or 81920M as 81920 x 2^20.
         (
             "more than any GPU holds",
-            (count.mib % (1 << 20) == 0).then_some(count.mib >> 20),
+            count.mib.is_multiple_of(1 << 20).then_some(count.mib >> 20),
         )
     };
     let written = entry(count, count.mib);

@@ -71,14 +71,14 @@ fn stale_settings(slurm_conf: &ConfigFile, has_gpus: bool) -> Vec<Error> {
         .collect();
     let mut faults = Vec::new();
     for key in ["GresTypes", "JobSubmitPlugins", "SelectType"] {
-        if let Some((written, value)) = slurm_conf.value(key).zip(running.get(key)) {
-            if written != *value {
-                let fault = error!(
-                    Daemon,
-                    "slurmctld runs an older config, with {key}={value}", "{RESTART_CONTROLLER}"
-                );
-                faults.push(fault.at(&slurm_conf.place_of(key)));
-            }
+        if let Some((written, value)) = slurm_conf.value(key).zip(running.get(key))
+            && written != *value
+        {
+            let fault = error!(
+                Daemon,
+                "slurmctld runs an older config, with {key}={value}", "{RESTART_CONTROLLER}"
+            );
+            faults.push(fault.at(&slurm_conf.place_of(key)));
         }
     }
     // After a reconfigure, older controllers show the new GresTypes and go on without them.

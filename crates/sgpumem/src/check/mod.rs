@@ -61,15 +61,14 @@ pub fn main(options: Options) -> Outcome {
         return findings.finish(None);
     };
     let wanted = options.node.map_or(own.clone(), |name| vec![name]);
-    if let [name] = &wanted[..] {
-        if index.node(name).is_none() {
-            let path = files.slurm.path.display();
-            Err(error!(
-                Request,
-                "{path} has no NodeName line for {name}",
-                "give the node's name in Slurm with --node"
-            ))?;
-        }
+    if let [name] = &wanted[..]
+        && index.node(name).is_none()
+    {
+        let path = files.slurm.path.display();
+        Err(error!(
+            Request,
+            "{path} has no NodeName line for {name}", "give the node's name in Slurm with --node"
+        ))?;
     }
     let examination = check_setup(&files, &index, &own, &wanted, &mut findings);
     let scope = match &examination.nodes[..] {

@@ -55,7 +55,7 @@ pub fn without_suffix(name: &str, limit: &Limit, cards: &BTreeSet<CardKind>) -> 
         limit.gpus.iter().any(|&(_, gpus)| matches(gpus))
     };
     let has_suffix = |count: u64| {
-        count % unit == 0 && count >> 20 >= SMALLEST_SHARE_MIB && !is_counterpart(count)
+        count.is_multiple_of(unit) && count >> 20 >= SMALLEST_SHARE_MIB && !is_counterpart(count)
     };
     let suffixed = limit.gpu_mem.iter().filter(|(_, count)| has_suffix(*count));
     suffixed
