@@ -37,10 +37,15 @@ run-demo run-bench: run-%: test-tools
 	$(CARGO_BUILD) --package test-cluster --bin $*
 	$(AS_ROOT) $(CLUSTER_ENV) $(CARGO_TARGET_DIR)/debug/$* $(BENCH)
 
+UNIT_TESTS := cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) \
+	--package sgpumem --package abi-check
+
+# The unit tests are built on the cores that link-time optimization leaves idle.
 # TEST=name runs only the guard and cluster tests whose names contain it. They mostly wait,
 # so several run at once.
-run-test: test-tools
-	cargo test --locked $(addprefix --package=gpu-mem-,inside ledger limits model state vendor watchdog) --package sgpumem --package abi-check
+run-test:
+	nice $(UNIT_TESTS) --no-run --quiet & $(MAKE) test-tools && wait $$!
+	$(UNIT_TESTS)
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
 	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
 
