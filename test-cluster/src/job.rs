@@ -4,10 +4,10 @@ use crate::cgroups::Cgroups;
 use crate::{Hosts, eventually};
 
 /// The end of every job's script: it saves its pid and environment in ID.pid and ID.env,
-/// and waits for ID.finish.
+/// and waits for ID.finish. It pauses on a pipe that stays empty, as `sleep` would cost a process each time.
 const RECORD_AND_WAIT: &str =
     "echo $$ >$SLURM_JOB_ID.pid; env >$SLURM_JOB_ID.tmp; mv $SLURM_JOB_ID.tmp $SLURM_JOB_ID.env
-until [ -e $SLURM_JOB_ID.finish ]; do sleep 0.1; done";
+until [ -e $SLURM_JOB_ID.finish ]; do read -t 0.1 || :; done <> <(:)";
 
 pub struct Job<'a, H> {
     hosts: &'a H,
@@ -40,13 +40,14 @@ impl<'a, H: Hosts> Job<'a, H> {
     pub fn runs(&self) -> &Self {
         eventually(&format!("job {} runs", self.id), || {
             let state = self.field("%T");
-            let started = self
-                .hosts
-                .admin(&format!("test -e {}.env", self.id))
-                .success;
+            let has_started = || {
+                self.hosts
+                    .admin(&format!("test -e {}.env", self.id))
+                    .success
+            };
             let alive = ["PENDING", "CONFIGURING", "RUNNING"].contains(&state.as_str());
             assert!(alive, "job {} is {state}: {}", self.id, self.output());
-            (started && state == "RUNNING").then_some(())
+            (state == "RUNNING" && has_started()).then_some(())
         });
         self
     }

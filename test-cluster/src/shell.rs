@@ -24,7 +24,7 @@ fn poll<T>(mut probe: impl FnMut() -> Result<T, String>) -> T {
             Ok(value) => return value,
             Err(what) => assert!(start.elapsed() < WAIT_LIMIT, "gave up waiting until {what}"),
         }
-        sleep((start.elapsed() / 6).clamp(Duration::from_millis(30), Duration::from_secs(1)));
+        sleep((start.elapsed() / 4).clamp(Duration::from_millis(60), Duration::from_secs(1)));
     }
 }
 

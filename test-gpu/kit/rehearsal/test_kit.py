@@ -112,6 +112,7 @@ class Rehearsal(unittest.TestCase):
             self.assertIsNone(kit.poll(), f"the kit ended without saying {text}")
             time.sleep(0.05)
 
+    @unittest.skipIf(os.environ.get("QUICK"), "QUICK leaves out the frameworks' jobs")
     def test_a_whole_run(self) -> None:
         self.assertEqual([shutil.which(name) for name in ["srun", "munge", "ip"]], [None] * 3)
         ran = self.run_kit(str(KIT))
