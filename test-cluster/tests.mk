@@ -47,7 +47,7 @@ run-test:
 	nice $(UNIT_TESTS) --no-run --quiet & $(MAKE) test-tools && wait $$!
 	$(UNIT_TESTS)
 	tests=$$(scripts/test-binary guard) && $(CLUSTER_ENV) $$tests $(TEST)
-	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=6 $(TEST)
+	tests=$$(scripts/test-binary scenarios) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --test-threads=8 $(TEST)
 
 run-test-valgrind: test-tools
 	tests=$$(scripts/test-binary valgrind) && $(AS_ROOT) $(CLUSTER_ENV) $$tests --nocapture
