@@ -221,7 +221,10 @@ impl<'a> JobDesc<'a> {
             // SAFETY: the accessor sets a flag.
             unsafe { sys::mark_cpus_as_given(job) };
         }
-        job.pn_min_cpus = small(amounts.cpus_per_node).unwrap_or(job.pn_min_cpus);
+        if let Some(cpus) = small(amounts.cpus_per_node) {
+            let is_given = u32::from(job.pn_min_cpus) != sys::NO_VAL16;
+            job.pn_min_cpus = cpus.max(if is_given { job.pn_min_cpus } else { 0 });
+        }
         job.ntasks_per_node = small(amounts.tasks_per_node).unwrap_or(job.ntasks_per_node);
         let below_flag = |mib: u64| mib.min(IS_FOR_EACH_CPU - 1);
         let per_cpu = amounts

@@ -95,8 +95,9 @@ const OF_JOBS_FROM_23_11: &[(&str, Outcome)] = &[
         "-n2 --tres-per-task=gres/gpu=1,gres/gpu_mem=25%",
         Runs("2: 1x1000 2cpu 10M"),
     ),
+    // A card has the sum of its node's tasks, so this says that they are on one.
     (
-        "-n2 --tres-per-task=gres/gpu_mem=500 --cpus-per-gpu=4",
+        "-N1 -n2 --tres-per-task=gres/gpu_mem=500 --cpus-per-gpu=4",
         Runs("2: 1x1000 4cpu 10M"),
     ),
     (
@@ -283,6 +284,24 @@ fn of_steps() {
 }
 
 #[test]
+fn tasks_are_not_spread_over_nodes_that_lack_the_cpus_for_a_gpu() {
+    let cluster = Setup::equal(2, 1, 4000).with("DefCpuPerGPU=16").start();
+    let two_left = ["n1", "n2"].map(|node| cluster.submit(&format!("-w {node} -c30")));
+    for job in &two_left {
+        job.runs();
+    }
+    let jobs = ["--cpus-per-gpu=4", ""]
+        .map(|option| cluster.submit(&format!("-n2 --gres=gpu_mem:25% {option}")));
+    for job in &jobs {
+        job.waits();
+    }
+    two_left[0].finish();
+    for job in &jobs {
+        assert_eq!(job.runs().field("%N %C"), "n1 4");
+    }
+}
+
+#[test]
 fn a_script_reads_the_options_in_slurms_variables_and_passes_none_on() {
     let cluster = start();
     let show = "echo $SLURM_GPUS,$SLURM_CPUS_PER_GPU,$SLURM_MEM_PER_GPU,$SLURM_CPUS_ON_NODE,$SLURM_MEM_PER_NODE";
@@ -345,14 +364,20 @@ fn the_controller_takes_the_options_for_each_gpu_too() {
             updated.id
         ))
         .ok();
-    let unfiltered = cluster.user(
-        "sed /CliFilter/d $SLURM_CONF >bare.conf
-         SLURM_CONF=$PWD/bare.conf sbatch --parsable --gres=gpu:1,gpu_mem:1000 --cpus-per-gpu=3 --mem-per-gpu=30 --wrap='sleep 600'",
-    );
-    for id in [updated.runs().id.clone(), unfiltered.ok()] {
+    let unfiltered = |options: &str| {
+        cluster.user(&format!(
+            "sed /CliFilter/d $SLURM_CONF >bare.conf
+             SLURM_CONF=$PWD/bare.conf sbatch --parsable --gres=gpu:1,gpu_mem:1000 --cpus-per-gpu=3 --mem-per-gpu=30 {options} --wrap='sleep 600'"
+        )).ok()
+    };
+    for (id, cpus) in [
+        (updated.runs().id.clone(), 3),
+        (unfiltered(""), 3),
+        (unfiltered("--mincpus=5"), 5),
+    ] {
         let seen = cluster.wait_for(&format!("squeue -h -t running -j {id} -o '%C %m %b'"));
         assert!(
-            seen.starts_with("3 30M gres") && seen.ends_with("gpu_mem:1000"),
+            seen.starts_with(&format!("{cpus} 30M gres")) && seen.ends_with("gpu_mem:1000"),
             "{seen}"
         );
     }

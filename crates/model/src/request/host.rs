@@ -140,16 +140,16 @@ fn for_cards(per_gpu: PerGpu, cards: Cards, size: Size, host: Host, is_step: boo
         _ => {
             let nodes = size.node_count().unwrap_or(1);
             // Slurm gives a node's least CPUs only to a job with no number of tasks. Otherwise they go by
-            // the task: a job's are enough on its emptiest node, and a step's fit on its fullest.
+            // the task: a job's are enough on its emptiest node, and a step's fit on its fullest. The
+            // least CPUs then only choose the nodes, so that no tasks are spread over those with a few free.
             let for_task = |cpus: u64| match (is_step, size.tasks.or(size.tasks_per_node)) {
                 (true, _) => Some((cpus / size.least_tasks().div_ceil(nodes).max(1)).max(1)),
                 (false, Some(_)) => Some(cpus.div_ceil((size.least_tasks() / nodes).max(1))),
                 (false, None) => None,
             };
-            let cpus_per_task = cpus.and_then(for_task);
             HostAmounts {
-                cpus_per_task,
-                cpus_per_node: cpus.filter(|_| cpus_per_task.is_none()),
+                cpus_per_task: cpus.and_then(for_task),
+                cpus_per_node: cpus.filter(|_| !is_step),
                 mem_per_node_mib: mem_mib,
                 ..HostAmounts::default()
             }

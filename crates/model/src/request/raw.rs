@@ -43,6 +43,7 @@ pub struct Host {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct HostAmounts {
     pub cpus_per_task: Option<u64>,
+    /// A larger `--mincpus` of the request's own stands.
     pub cpus_per_node: Option<u64>,
     pub mem_per_node_mib: Option<u64>,
     pub mem_per_cpu_mib: Option<u64>,
