@@ -1,7 +1,7 @@
 //! `sgpumem status`, and `sgpumem check --job`.
 
 use serde_json::{Value, json};
-use test_cluster::{Cluster, Hosts, Setup, churn};
+use test_cluster::{Cluster, Hosts, Setup, churn, eventually};
 
 fn json_of(cluster: &Cluster, options: &str) -> Value {
     serde_json::from_str(
@@ -231,10 +231,21 @@ fn status_agrees_with_the_jobs_own_records_during_churn() {
     let cluster = Setup::equal(2, 4, 1000)
         .line("PartitionName=urgent Nodes=ALL")
         .start();
-    churn::submit(&cluster, 2, 40, 1000);
+    // On a busy machine, few jobs outlast a whole call of `sgpumem status`.
+    let (mut seed, mut compared) = (1, 0);
+    eventually("more than ten jobs have been seen running", || {
+        seed += 1;
+        churn::submit(&cluster, seed, 40, 1000);
+        compared += compare_status_until_queue_is_empty(&cluster);
+        (compared > 10).then_some(())
+    });
+}
+
+/// Returns how often a job that ran all through a call was found in its report.
+fn compare_status_until_queue_is_empty(cluster: &Cluster) -> usize {
     let sampling = "while [ -n \"$(squeue -h)\" ]; do echo $(date +%s%N) $(sgpumem status --json) $(date +%s%N); sleep 0.1; done";
     let samples = cluster.user(sampling).ok();
-    let stays = churn::stays(&cluster);
+    let stays = churn::stays(cluster);
     let mut compared = 0;
     for sample in samples.lines() {
         let (before, rest) = sample.split_once(' ').unwrap();
@@ -288,7 +299,7 @@ fn status_agrees_with_the_jobs_own_records_during_churn() {
             compared += 1;
         }
     }
-    assert!(compared > 10, "only {compared} jobs were seen running");
+    compared
 }
 
 #[test]
