@@ -30,6 +30,15 @@ pub struct Asked {
     pub is_batch: bool,
 }
 
+/// A message has a mark for a count that is not given, and a copy of a job's record has 0.
+fn given_u32(count: u32) -> Option<u64> {
+    (1..sys::NO_VAL).contains(&count).then_some(count.into())
+}
+
+fn given_u16(count: u16) -> Option<u64> {
+    given_u32(count.into()).filter(|&count| count < sys::NO_VAL16.into())
+}
+
 impl Asked {
     /// # Safety
     /// Each of the job's members is null or a string.
@@ -41,9 +50,6 @@ impl Asked {
             let ours = entries(&list).find(|entry| entry.is(GPU) || entry.is(GPU_MEM));
             ours.map(|entry| entry.count()).filter(|&count| count > 0)
         };
-        // A message has a mark for a count that is not given, and a copy of a job's record has 0.
-        let large = |count: u32| (1..sys::NO_VAL).contains(&count).then_some(count.into());
-        let small = |count: u16| large(count.into()).filter(|&count| count < sys::NO_VAL16.into());
         Self {
             lists: [
                 job.tres_per_node,
@@ -53,10 +59,10 @@ impl Asked {
             ]
             .map(given),
             size: Size {
-                nodes: large(job.min_nodes),
-                most_nodes: large(job.max_nodes),
-                tasks: large(job.num_tasks),
-                tasks_per_node: small(job.ntasks_per_node),
+                nodes: given_u32(job.min_nodes),
+                most_nodes: given_u32(job.max_nodes),
+                tasks: given_u32(job.num_tasks),
+                tasks_per_node: given_u16(job.ntasks_per_node),
             },
             nodes: NodeOptions {
                 partitions: given(job.partition),
@@ -73,12 +79,12 @@ impl Asked {
             per_gpu: PerGpu {
                 cpus: for_gpus(job.cpus_per_tres),
                 mem_mib: for_gpus(job.mem_per_tres),
-                tasks: small(job.ntasks_per_tres),
+                tasks: given_u16(job.ntasks_per_tres),
                 sets_frequency: given(job.tres_freq).is_some_and(|list| !list.is_empty()),
             },
             host: Host {
-                cpus_per_task: small(job.cpus_per_task),
-                has_cpus_per_node: small(job.pn_min_cpus).is_some(),
+                cpus_per_task: given_u16(job.cpus_per_task),
+                has_cpus_per_node: given_u16(job.pn_min_cpus).is_some(),
                 has_memory: job.pn_min_memory != sys::NOT_SET,
             },
             tres_bind: given(job.tres_bind).unwrap_or_default(),
@@ -221,10 +227,8 @@ impl<'a> JobDesc<'a> {
             // SAFETY: the accessor sets a flag.
             unsafe { sys::mark_cpus_as_given(job) };
         }
-        if let Some(cpus) = small(amounts.cpus_per_node) {
-            let is_given = u32::from(job.pn_min_cpus) != sys::NO_VAL16;
-            job.pn_min_cpus = cpus.max(if is_given { job.pn_min_cpus } else { 0 });
-        }
+        let least_cpus = amounts.cpus_per_node.max(given_u16(job.pn_min_cpus));
+        job.pn_min_cpus = small(least_cpus).unwrap_or(job.pn_min_cpus);
         job.ntasks_per_node = small(amounts.tasks_per_node).unwrap_or(job.ntasks_per_node);
         let below_flag = |mib: u64| mib.min(IS_FOR_EACH_CPU - 1);
         let per_cpu = amounts
