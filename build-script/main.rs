@@ -67,7 +67,7 @@ fn main() {
         .clang_arg(format!("-I{include}"))
         .allowlist_file(r"(.*/)?slurm-headers/.*")
         .allowlist_function(
-            "slurm_(init|strerror|error|info|debug|list_.*|hostlist_.*|spank_log|spank_init|spank_task_exit|load_reservations)",
+            "slurm_(init|strerror|error|info|debug|list_.*|hostlist_.*|spank_log|spank_init|spank_exit|spank_task_exit|load_reservations)",
         )
         .allowlist_function("spank_(get_item|getenv|remote|option_register)")
         .allowlist_function("slurm_free_(node|job|partition|reservation)_info_msg")

@@ -1,7 +1,10 @@
-//! `spank_gpu_mem.so`: tells a job its peak use, so that people learn what to ask for.
+//! `spank_gpu_mem.so`: tells a job its peak use, so that people learn what to ask for, and sets and
+//! lifts the kernel's cap.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use gpu_mem_limits::kernel_cap;
+use gpu_mem_model::Result;
 use gpu_mem_model::report::usage::Notice;
 use gpu_mem_model::report::whole_gpus;
 use gpu_mem_state::job_use::JobUse;
@@ -17,8 +20,31 @@ static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 pub struct Spank;
 
 impl SpankPlugin for Spank {
+    fn step_begins(context: &Context, conf: Conf) {
+        with_cap(context, conf, |node, job| {
+            for reason in kernel_cap::step::hold(node, job)? {
+                log::info!("job {job} goes without the kernel's cap: {reason}");
+            }
+            Ok(())
+        });
+    }
+
+    fn step_ends(context: &Context, conf: Conf) {
+        with_cap(context, conf, kernel_cap::step::release);
+    }
+
     fn task_exit(context: &Context, conf: Conf) {
         report(context, conf);
+    }
+}
+
+fn with_cap(context: &Context, conf: Conf, work: impl FnOnce(&NodeFolder, u32) -> Result) {
+    let Some((name, job)) = conf.node_name().zip(context.job()) else {
+        return;
+    };
+    let node = NodeFolder::new(name);
+    if let Err(fault) = work(&node, job) {
+        log::error!("{}", node.note_cap_fault(job, &fault.to_string()));
     }
 }
 

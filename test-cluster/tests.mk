@@ -5,8 +5,8 @@ SLURMS ?= 22.05 24.11 26.05
 # The test cluster needs root; everything else is done as the caller.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env
 CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PREFIX=$(SLURM_PREFIX) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
-TEST_PROGRAMS := $(addprefix $(BUILD_ROOT)/test/,cuda-client check-discovery driver-rules measure-use time-calls)
-SIMULATED := $(BUILD_ROOT)/test/libnvidia-ml.so.1 $(BUILD_ROOT)/test/libcuda.so.1
+TEST_PROGRAMS := $(addprefix $(BUILD_ROOT)/test/,gpu-client check-discovery driver-rules measure-use simulated-kfd time-calls)
+SIMULATED := $(addprefix $(BUILD_ROOT)/test/,libnvidia-ml.so.1 libcuda.so.1 libhsa-runtime64.so.1 libdmem.so)
 PYTHON_ENV := build/python
 WORKFLOW_ENV := build/workflow-tools
 
@@ -19,10 +19,16 @@ $(BUILD_ROOT)/test/driver.a: $(call sources,test-gpu/simulated-driver)
 	$(CARGO_BUILD) --release --package simulated-driver
 	install -D -m 644 $(RELEASE)/libsimulated_driver.a $@
 
+# Each library is the same code, with other exports.
+%/libnvidia-ml.so.1: private EXPORTS := { global: nvml[A-Z]*;
+%/libcuda.so.1: private EXPORTS := { global: cu[A-Z]*;
+%/libhsa-runtime64.so.1: private EXPORTS := ROCR_1 { global: hsa_*;
+%/libdmem.so: private EXPORTS := { global: open64; write;
+%/libdmem.so: private ALIASES := -Wl,--defsym=open64=dmem_open64,--defsym=write=dmem_write
 $(SIMULATED): $(BUILD_ROOT)/test/driver.a
-	echo '{ global: $(if $(findstring cuda,$@),cu,nvml)[A-Z]*; local: *; };' >$@.map
+	echo '$(EXPORTS) local: *; };' >$@.map
 	$(CC) -shared -o $@ -Wl,--version-script=$@.map,--gc-sections,--strip-debug,-Bsymbolic \
-		-Wl,-soname,$(@F),-z,nodelete,-u,cuInit $< -ldl -lm -pthread
+		-Wl,-soname,$(@F),-z,nodelete,-u,cuInit $(ALIASES) $< -ldl -lm -pthread
 
 $(TEST_PROGRAMS) &: $(SHARED_SOURCES) $(call sources,test-gpu/src)
 	$(CARGO_BUILD) --release --package test-gpu

@@ -26,8 +26,8 @@ pub fn resolve_own_node(config: &NodeConfig, load: &ConfigLoad) -> Result<Resolv
     let gpus = config.gpus.iter().chain(detected);
     let files: Vec<_> = gpus.flat_map(|gpu| gpu.files.clone()).collect();
     let needs_driver = matches!(config.detection, Detection::ByDriver);
-    let mut hardware = survey(&files, needs_driver, || {
-        gpu_mem_vendor::discover(site.conf.driver_timeout)
+    let mut hardware = survey(&files, needs_driver, |makers| {
+        gpu_mem_vendor::discover(makers, site.conf.driver_timeout)
     })?;
     let socket_size = config.topology.cores_per_socket.max(1);
     for device in hardware

@@ -8,6 +8,7 @@ use gpu_mem_limits::Limiter;
 use gpu_mem_limits::terms::{self, StepShare};
 use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::node::environment::{Target, share_variables, step_limit_variable};
+use gpu_mem_state::cap::CapRecord;
 use gpu_mem_state::grant::{CardShare, Grant, distinct_cards};
 use gpu_mem_state::job::{JobFolder, Welcome};
 use gpu_mem_state::other_steps::Presence;
@@ -61,6 +62,9 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held
         Ok(membership) => keep_until_exit(Record::Share(membership)),
         Err(cause) => return refuse_step(&node, step, &cause),
     }
+    if table.conf.kernel_cap {
+        ask_for_cap(&node, step, table);
+    }
     // The watchdog knows a process's job by its ancestors.
     process::adopt_orphans();
     if let Some(limiter) = gpu_mem_limits::configured(&table.conf).filter(|_| held.count > 0) {
@@ -71,6 +75,17 @@ pub fn begin(env: &mut Environment, table: Option<&CardTable>, step: &Step, held
             uuids: uuids.collect(),
         };
         limiter.hold(&terms::for_step(&grant, &folder, &share), env);
+    }
+}
+
+/// The SPANK plugin sets it, once the job has a cgroup.
+fn ask_for_cap(node: &NodeFolder, step: &Step, table: &CardTable) {
+    let of_card = |share: &JobShare| Some((table.cards.get(share.card?)?.clone(), share.mib));
+    let shares = step.job_shares.iter().filter_map(of_card);
+    let record = CapRecord::new(shares, table.conf.driver_timeout);
+    if let Err(cause) = node.ask_for_cap(step.job, &record) {
+        let cause = format!("cannot record it: {cause}");
+        log::error!("{}", node.note_cap_fault(step.job, &cause));
     }
 }
 

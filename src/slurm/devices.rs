@@ -45,7 +45,7 @@ impl DeviceList {
                     },
                     dev_num: number_in_name(&file.path).unwrap_or(index),
                     path: give_text(Some(&file.path)),
-                    unique_id: give_text(card.uuid.as_deref()),
+                    unique_id: give_text(card.library_uuid()),
                     ..Default::default()
                 });
                 // SAFETY: the device is all Slurm's memory, for the list to own.

@@ -166,7 +166,8 @@ macro_rules! export_cli_filter {
 macro_rules! export_spank {
     ($plugin:ty, $option:ty) => {
         $crate::export! {
-            slurm_spank_init(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::init::<$option>;
+            slurm_spank_init(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::init::<$plugin, $option>;
+            slurm_spank_exit(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::exit::<$plugin>;
             slurm_spank_task_exit(context: spank_t, count: c_int, arguments: *mut *mut c_char) -> c_int = spank::task_exit::<$plugin, $option>;
         }
     };

@@ -20,7 +20,7 @@ const MAY_BE_UNSAFE: [&str; 5] = [
     "crates/pam/",
     // Loads libslurm.
     "crates/sgpumem/src/slurm/",
-    // Two NVML calls that nvml-wrapper lacks.
+    // The NVML calls that nvml-wrapper lacks.
     "crates/vendor/src/nvidia/raw.rs",
 ];
 

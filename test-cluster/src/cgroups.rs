@@ -2,7 +2,19 @@
 
 use std::env;
 
-use crate::{ROOT, slurm_is_at_least};
+use crate::{ROOT, skipped, slurm_is_at_least};
+
+pub fn has_cgroup_v2() -> bool {
+    Cgroups::choose(true) == Cgroups::V2
+}
+
+/// If so, it says that the scenario is skipped.
+pub fn lacks_cgroup_v2() -> bool {
+    if !has_cgroup_v2() {
+        skipped("this needs cgroup v2: run `make test-cgroup-v2`");
+    }
+    !has_cgroup_v2()
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cgroups {

@@ -44,6 +44,49 @@ pub fn equal_cards(count: u32, mib: u64) -> Value {
     machine((0..count).map(|minor| card("NVIDIA L4", minor, mib)))
 }
 
+/// What KFD keeps of each card on a small node, with what amdgpu pins.
+pub const AMD_RESERVED_MIB: u64 = 392;
+
+/// An MI210 on the PCI bus `number`, of which `mib` can be given out.
+pub fn amd_card(number: u32, mib: u64) -> Value {
+    let total = mib + AMD_RESERVED_MIB;
+    json!({
+        "product": "AMD Instinct MI210", "gpu_id": 24248 + 1000 * number, "minor": 128 + number,
+        "location": number << 8, "unique_id": 0x1901_ef0c_5ba1_c000_u64 + u64::from(number),
+        "memory_mib": total, "card_mib": total, "reserved_mib": AMD_RESERVED_MIB,
+    })
+}
+
+/// An MI308X in CPX mode. As on a real one, its partitions have one UUID. It must be the last card.
+pub fn amd_partitions(number: u32, count: u32, mib: u64) -> Vec<Value> {
+    let partition = |part: u32| {
+        let mut gpu = amd_card(number, mib);
+        for key in ["gpu_id", "minor", "location"] {
+            gpu[key] = json!(gpu[key].as_u64().unwrap() + u64::from(part));
+        }
+        gpu["product"] = json!("AMD Instinct MI308X");
+        gpu["partition_mode"] = json!("CPX");
+        with(
+            gpu,
+            "card_mib",
+            json!(u64::from(count) * (mib + AMD_RESERVED_MIB)),
+        )
+    };
+    (0..count).map(partition).collect()
+}
+
+/// With NVIDIA's libraries installed, and not its driver.
+pub fn amd_machine(gpus: impl IntoIterator<Item = Value>) -> Value {
+    json!({ "amd_gpus": Vec::from_iter(gpus), "fault": "not_loaded" })
+}
+
+/// The minor numbers of its files in /dev/dri.
+pub(crate) fn render_minors(machine: &Value) -> Vec<u64> {
+    let lists = ["amd_gpus", "intel_gpus"].map(|key| machine[key].as_array());
+    let gpus = lists.into_iter().flatten().flatten();
+    gpus.map(|gpu| gpu["minor"].as_u64().unwrap()).collect()
+}
+
 /// What the kernel module would list in mig-minors, for each slice: its name and number.
 pub(crate) fn capabilities(machine: &Value) -> Vec<(String, u64)> {
     let mut capabilities = Vec::new();
@@ -60,15 +103,15 @@ pub(crate) fn capabilities(machine: &Value) -> Vec<(String, u64)> {
     capabilities
 }
 
-/// Turns what `cuda-client uuids` prints into NVML's indexes, with `.N` for a card's Nth slice. The
-/// simulated driver puts those two numbers in the first two bytes of each UUID.
+/// Turns what `gpu-client uuids` prints into the cards' numbers, with `.N` for a card's Nth slice or
+/// partition. Those two numbers are the first two bytes of each simulated UUID or PCI location.
 pub fn cards_named(uuids: &str) -> String {
     let name = |uuid: &str| match [0, 2]
         .map(|at| u8::from_str_radix(uuid.get(at..at + 2).unwrap_or("?"), 16))
     {
         [Ok(index), Ok(0)] => index.to_string(),
         [Ok(index), Ok(slice)] => format!("{index}.{slice}"),
-        _ => panic!("CUDA found no GPU: {uuids}"),
+        _ => panic!("the client found no GPU: {uuids}"),
     };
     uuids.split(',').map(name).collect::<Vec<_>>().join(",")
 }

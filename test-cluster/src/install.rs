@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use crate::driver::{built, capabilities};
+use crate::driver::{built, capabilities, render_minors};
 use crate::sandbox::Sandbox;
 use crate::setup::required_variable;
 use crate::{ROOT, Setup};
@@ -22,14 +22,19 @@ pub(crate) fn release(sandbox: &Sandbox, build: &Path) {
         for_slurm("pam_gpu_mem.so"),
         common("libgpu_mem_guard.so"),
     ];
+    let simulated = [
+        "libnvidia-ml.so.1",
+        "libcuda.so.1",
+        "libhsa-runtime64.so.1",
+        "libdmem.so",
+        "simulated-kfd",
+    ]
+    .map(|name| built(&format!("test/{name}")));
     for (folder, files) in [
         ("plugins", &plugins[..]),
         ("lib/slurm-gpu-mem", &libraries),
-        ("bin", &[common("sgpumem"), built("test/cuda-client")]),
-        (
-            "driver",
-            &[built("test/libnvidia-ml.so.1"), built("test/libcuda.so.1")],
-        ),
+        ("bin", &[common("sgpumem"), built("test/gpu-client")]),
+        ("driver", &simulated),
     ] {
         let folder = sandbox.outside(&format!("{ROOT}/{folder}"));
         fs::create_dir_all(&folder).unwrap();
@@ -82,11 +87,26 @@ pub(crate) fn environment(setup: &Setup) -> Vec<(&'static str, String)> {
     if setup.driver.is_some() {
         variables.push(("SIMULATED_GPUS", format!("{ROOT}/driver/gpus.json")));
     }
+    if setup.has_dmem {
+        variables.push(("LD_PRELOAD", format!("{ROOT}/driver/libdmem.so")));
+    }
     if let Some((sockets, cores, threads)) = setup.topology {
         let topology = format!("package:{sockets} core:{cores} pu:{threads}");
         variables.push(("HWLOC_SYNTHETIC", topology));
     }
     variables
+}
+
+/// It is started once, so a cluster's AMD and Intel cards do not change.
+fn start_kfd() -> String {
+    format!(
+        "if [ ! -e /dev/dri ]; then
+           mkdir /dev/dri; mount -t tmpfs -o mode=755 tmpfs /sys/class
+           SIMULATED_GPUS={ROOT}/driver/gpus.json {ROOT}/driver/simulated-kfd sh -c 'echo; exec sleep infinity' \
+             </dev/null >{ROOT}/driver/started 2>{ROOT}/log/kfd.stderr &
+           until [ -s {ROOT}/driver/started ]; do kill -0 $!; sleep 0.02; done
+         fi\n"
+    )
 }
 
 /// Writes the driver's description, and returns a script that makes the kernel's files for it.
@@ -95,6 +115,19 @@ pub(crate) fn machine(sandbox: &Sandbox, setup: &Setup) -> String {
     let mut devices = setup.devices.clone();
     if let Some(machine) = &setup.driver {
         sandbox.write(&format!("{ROOT}/driver/gpus.json"), machine.to_string());
+    }
+    let minors = setup.driver.as_ref().map(render_minors).unwrap_or_default();
+    if !minors.is_empty() {
+        script += &start_kfd();
+        // KFD's stand-in has the numbers of /dev/null, so that it can be opened.
+        devices.push("/dev/kfd c 1 3".to_owned());
+        let render_file = |minor| format!("/dev/dri/renderD{minor} c 226 {minor}");
+        devices.extend(minors.iter().map(render_file));
+    } else if Path::new("/sys/class/kfd").exists() {
+        script += "mount -t tmpfs tmpfs /sys/class/kfd\n";
+    }
+    let has_nvidia = |machine: &&serde_json::Value| minors.is_empty() || machine["gpus"].is_array();
+    if let Some(machine) = setup.driver.as_ref().filter(has_nvidia) {
         script += "mkdir /proc/driver/nvidia /proc/driver/nvidia-caps /dev/nvidia-caps\n";
         for (name, minor) in capabilities(machine) {
             script += &format!("echo {name} {minor} >>/proc/driver/nvidia-caps/mig-minors\n");

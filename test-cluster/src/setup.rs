@@ -25,6 +25,7 @@ pub struct Setup {
     pub(crate) topology: Option<(u32, u32, u32)>,
     site: String,
     pub(crate) kernel_files: String,
+    pub(crate) has_dmem: bool,
 }
 
 pub(crate) fn required_variable(name: &str) -> String {
@@ -62,6 +63,7 @@ impl Setup {
             topology: None,
             site: String::new(),
             kernel_files: String::new(),
+            has_dmem: false,
         };
         settings
             .split_whitespace()
@@ -145,6 +147,12 @@ impl Setup {
     /// A script that makes more of the machine's /proc/driver and /sys.
     pub fn kernel_files(mut self, script: &str) -> Self {
         self.kernel_files = script.to_owned();
+        self
+    }
+
+    /// Gives cgroup v2 a simulated `dmem` controller.
+    pub fn dmem(mut self) -> Self {
+        self.has_dmem = true;
         self
     }
 

@@ -15,7 +15,7 @@ use crate::driver::built;
 
 pub struct Workbench(TempDir);
 
-/// A `cuda-client` that is told one word at a time. It is killed when dropped.
+/// A `gpu-client` that is told one word at a time. It is killed when dropped.
 pub struct Client {
     pub process: Child,
     answers: BufReader<ChildStdout>,
@@ -43,7 +43,7 @@ impl Workbench {
         self.0.path().join(name)
     }
 
-    /// With the simulated driver, and `sgpumem` and `cuda-client` on its path.
+    /// With the simulated driver, and `sgpumem` and `gpu-client` on its path.
     pub fn command(&self, program: &str) -> Command {
         let path = format!(
             "{}:{}:/usr/bin:/bin",
@@ -107,7 +107,7 @@ impl Workbench {
 
     /// One more process of a job with this share.
     pub fn client(&self, mib: u64) -> Client {
-        Client::start(self.in_step("cuda-client", mib, 0, mib).arg("-"))
+        Client::start(self.in_step("gpu-client", mib, 0, mib).arg("-"))
     }
 }
 

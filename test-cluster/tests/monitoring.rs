@@ -231,9 +231,9 @@ fn choices(cluster: &Cluster) -> Value {
     choices
 }
 
-/// Its words are `cuda-client`'s, whose context takes 100 MiB more.
+/// Its words are `gpu-client`'s, whose context takes 100 MiB more.
 fn holds<'a>(cluster: &'a Cluster, options: &str, words: &str) -> Job<'a, Cluster> {
-    let job = cluster.submit_script(options, &format!("cuda-client {words} hold &"));
+    let job = cluster.submit_script(options, &format!("gpu-client {words} hold &"));
     job.says("ok");
     job
 }
@@ -257,7 +257,7 @@ fn every_panel_shows_a_busy_node_and_its_jobs_alerts_fire() {
     // It uses most of its GPU, and is in no alert.
     holds(&cluster, "--account=vision --gres=gpu:1", "alloc:6044");
     cluster
-        .user("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0 cuda-client alloc:924 hold &>/dev/null &")
+        .user("CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0 gpu-client alloc:924 hold &>/dev/null &")
         .ok();
     cluster.start_watchdog("n1");
 

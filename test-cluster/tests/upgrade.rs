@@ -86,10 +86,10 @@ fn running(release: &Release) -> Cluster {
 
 fn jobs_go_on_limited_and_watched(release: &Release) {
     let cluster = running(release);
-    let old_process = "mkfifo old; cuda-client alloc:1000 - <>old >old.out 2>/dev/null &";
+    let old_process = "mkfifo old; gpu-client alloc:1000 - <>old >old.out 2>/dev/null &";
     let steady = cluster.submit_script("--gres=gpu_mem:2G", &format!("{old_process}\n{OBEY}"));
     let [evader, grower] = [(); 2].map(|()| cluster.submit_script("--gres=gpu_mem:1G", OBEY));
-    let finished = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client alloc:400");
+    let finished = cluster.submit_script("--gres=gpu_mem:1G", "gpu-client alloc:400");
     finished.finish();
     let waiting = cluster.submit("--gres=gpu_mem:7G");
     waiting.waits();
@@ -111,7 +111,7 @@ fn jobs_go_on_limited_and_watched(release: &Release) {
     // The old process holds 1,100 MiB, and each new one a context of 100.
     let is_limited = || {
         for launcher in ["", "srun"] {
-            let script = format!("{launcher} cuda-client alloc:850 alloc:848");
+            let script = format!("{launcher} gpu-client alloc:850 alloc:848");
             assert_eq!(ask(&cluster, &steady, &script), "oom ok", "{script}");
         }
     };
@@ -134,13 +134,13 @@ fn jobs_go_on_limited_and_watched(release: &Release) {
     ask(
         &cluster,
         &grower,
-        "cuda-client kernel:5 launch hold >/dev/null & echo started",
+        "gpu-client kernel:5 launch hold >/dev/null & echo started",
     );
     wait_for_output(&grower, "Its next allocation will be refused");
     ask(
         &cluster,
         &evader,
-        "cuda-client bypass alloc:1000 hold >/dev/null & echo started",
+        "gpu-client bypass alloc:1000 hold >/dev/null & echo started",
     );
     wait_for_output(
         &evader,
@@ -193,7 +193,7 @@ fn jobs_of_the_first_deb_go_on_limited_and_watched() {
 
 /// Once the watchdog has ended this job, it has also judged every job that began before it.
 fn an_evader_is_ended(cluster: &Cluster) {
-    let evader = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client bypass alloc:1200 hold &");
+    let evader = cluster.submit_script("--gres=gpu_mem:1G", "gpu-client bypass alloc:1200 hold &");
     evader.reaches("CANCELLED");
     wait_for_output(
         &evader,
@@ -205,7 +205,7 @@ fn an_evader_is_ended(cluster: &Cluster) {
 fn the_old_watchdog_holds_new_jobs_and_harms_none(release: &Release) {
     let cluster = running(release);
     release.upgrade.install(&cluster);
-    let process = "mkfifo words; cuda-client alloc:1948 - <>words >answers 2>/dev/null &";
+    let process = "mkfifo words; gpu-client alloc:1948 - <>words >answers 2>/dev/null &";
     let full = cluster.submit_script("--gres=gpu_mem:2G", &format!("{process}\n{OBEY}"));
     let folder = format!("/run/slurm-gpu-mem/n1/{}", full.runs().id);
     cluster
@@ -223,7 +223,7 @@ fn the_old_watchdog_holds_new_jobs_and_harms_none(release: &Release) {
         .user("printf '%s\\n' alloc:2 free alloc:1000 >words")
         .ok();
     cluster.wait_for("xargs <answers | grep -x 'ok oom ok ok'");
-    let sibling = "srun cuda-client alloc:850 alloc:848";
+    let sibling = "srun gpu-client alloc:850 alloc:848";
     assert_eq!(ask(&cluster, &full, sibling), "oom ok");
     full.finish();
     wait_for_output(
@@ -247,7 +247,7 @@ fn the_second_watchdog_holds_new_jobs_and_harms_none() {
 fn the_second_watchdog_sees_that_a_new_job_is_guarded() {
     let cluster = running(&SECOND);
     SECOND.upgrade.install(&cluster);
-    let grower = cluster.submit_script("--gres=gpu_mem:1G", "cuda-client kernel:6 launch hold &");
+    let grower = cluster.submit_script("--gres=gpu_mem:1G", "gpu-client kernel:6 launch hold &");
     wait_for_output(&grower, "has grown to 1421 MiB");
     an_evader_is_ended(&cluster);
     grower.finish();

@@ -1,5 +1,5 @@
-//! Calls CUDA and NVML by name, through each of the ways in which programs find their functions.
-//! It needs none of NVIDIA's headers, so every argument is passed as a `u64`.
+//! Calls CUDA, NVML and HSA by name, through each of the ways in which programs find their functions.
+//! It needs none of the vendors' headers, so every argument is passed as a `u64`.
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
@@ -93,6 +93,9 @@ fn look_up(name: &str, route: Route) -> Function {
     };
     if name.starts_with("nvml") {
         return exported(c"libnvidia-ml.so.1", name, route);
+    }
+    if name.starts_with("hsa_") {
+        return exported(c"libhsa-runtime64.so.1", name, route);
     }
     let (resolver_name, runtime_version, stream_flag) = match route {
         Route::Dlsym | Route::Bypass => return exported(c"libcuda.so.1", name, route),

@@ -7,7 +7,7 @@
 
 use core::ffi::{c_int, c_void};
 
-/// `CUresult`, or NVML's status, which has the same size.
+/// `CUresult`, or NVML's or HSA's status, which have the same size. In each, 0 is success.
 pub type Status = c_int;
 /// `CUdevice`: a card, as CUDA numbers them in this process.
 pub type Device = c_int;

@@ -8,7 +8,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Status};
 use crate::capture::Captures;
+use crate::driver::Api;
 use crate::holdings::Holdings;
+use crate::kfd::KfdEntry;
 use crate::meter::Meter;
 use crate::patience::Patience;
 use crate::share::Share;
@@ -27,11 +29,11 @@ pub struct Account {
 
 impl Account {
     /// An account lasts as long as its process.
-    pub fn new(share: Share, captures: &'static Captures) -> Self {
+    pub fn new(share: Share, captures: &'static Captures, kfd_entry: &'static KfdEntry) -> Self {
         let holdings = Box::leak(Box::new(Holdings::new(share)));
         Self {
             holdings,
-            meter: Meter::new(holdings),
+            meter: Meter::new(holdings, kfd_entry),
             captures,
             patience: Patience::default(),
             has_explained_a_refusal: AtomicBool::new(false),
@@ -82,9 +84,12 @@ impl Account {
 
     /// Makes a call that takes up to `bytes`, which fit the share. If the card is full, it waits.
     #[inline(always)]
-    pub fn call_patiently(&self, bytes: u64, call: impl Fn() -> Status) -> Status {
+    pub fn call_patiently(&self, api: Api, bytes: u64, call: impl Fn() -> Status) -> Status {
         match call() {
-            CUDA_ERROR_OUT_OF_MEMORY => self.patience.wait_for_room(self.share(), bytes, &call),
+            refusal if refusal == api.out_of_memory() => {
+                self.patience
+                    .wait_for_room(self.share(), bytes, refusal, &call)
+            }
             status => status,
         }
     }
@@ -94,14 +99,15 @@ impl Account {
     #[inline(always)]
     pub fn allocate(
         &self,
+        api: Api,
         bytes: u64,
         call: impl Fn() -> Status,
         enter_in_books: impl FnOnce(),
     ) -> Status {
         if !self.reserve(bytes) {
-            return CUDA_ERROR_OUT_OF_MEMORY;
+            return api.out_of_memory();
         }
-        let status = self.call_patiently(bytes, call);
+        let status = self.call_patiently(api, bytes, call);
         if status == CUDA_SUCCESS {
             enter_in_books();
             self.share().slot.note_peak();
@@ -121,7 +127,7 @@ impl Account {
         undo: impl FnOnce(),
     ) -> Status {
         let before = self.holdings.overhead();
-        let status = self.call_patiently(self.share().room().unwrap_or(0), &make);
+        let status = self.call_patiently(Api::Cuda, self.share().room().unwrap_or(0), &make);
         if status != CUDA_SUCCESS {
             return status;
         }

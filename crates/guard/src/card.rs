@@ -1,18 +1,26 @@
-//! Which of CUDA's devices one of the job's cards is. The terms name a card by its UUID, as CUDA's
-//! own numbers change with `CUDA_VISIBLE_DEVICES`.
+//! Which of CUDA's devices or HSA's agents one of the job's cards is. The terms name a card by its UUID,
+//! as the libraries' own numbers change with their variables.
 
 use alloc::boxed::Box;
 use alloc::ffi::CString;
 use core::ffi::{CStr, c_int};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
+use gpu_mem_inside::kfd::CardName;
 use once_cell::race::OnceBox;
 
 use crate::abi::{CUDA_SUCCESS, Device, Handle, Status, Uuid};
-use crate::{driver, nvml};
+use crate::hsa_abi::Agent;
+use crate::{driver, hsa, nvml};
 
 pub struct Card {
-    /// As NVML writes it. Without one, this stands for all cards together.
+    /// As the terms have it. Without one, this stands for all cards together.
     uuid: Option<CString>,
+    /// What that says, if the card is AMD's.
+    pub amd_name: Option<CardName>,
+    /// 0 while HSA does not have it.
+    agent: AtomicU64,
     /// The job has no other card, so CUDA need not be asked which card a call is about.
     is_only_card: bool,
     /// Known after `cuInit`. It holds `None` if the card is hidden from this process.
@@ -23,6 +31,8 @@ impl Card {
     pub fn new(uuid: Option<&str>, is_only_card: bool) -> Self {
         Self {
             uuid: uuid.and_then(|uuid| CString::new(uuid).ok()),
+            amd_name: uuid.and_then(CardName::parse),
+            agent: AtomicU64::new(0),
             is_only_card,
             device: OnceBox::new(),
         }
@@ -34,6 +44,26 @@ impl Card {
 
     pub fn is_only_card(&self) -> bool {
         self.is_only_card
+    }
+
+    pub fn agent(&self) -> Option<Agent> {
+        Some(self.agent.load(Relaxed)).filter(|&agent| agent != 0)
+    }
+
+    /// Whether HSA's card is this one, whose agent it then becomes. One with no UUID keeps the first.
+    pub fn take_if_own(&self, gpu: &hsa::Gpu) -> bool {
+        let is_own = match self.amd_name {
+            Some(name) => (name.domain, name.location) == gpu.place,
+            None => self.uuid.is_none(),
+        };
+        if is_own {
+            let _ = self.agent.compare_exchange(0, gpu.agent, Relaxed, Relaxed);
+        }
+        is_own
+    }
+
+    pub fn forget_agent(&self) {
+        self.agent.store(0, Relaxed);
     }
 
     /// CUDA's device for this card. The job's only card is whichever the calling thread is on.
@@ -63,7 +93,10 @@ impl Card {
 
     /// The card's real free bytes. CUDA tells them only to a thread whose context is on the card.
     pub fn free_bytes(&self) -> Option<u64> {
-        if !self.is_current() {
+        if let Some(agent) = self.agent() {
+            return hsa::free_bytes(agent);
+        }
+        if self.amd_name.is_some() || !self.is_current() {
             return None;
         }
         Some(driver::current_card_memory().ok()?.free)

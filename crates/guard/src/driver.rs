@@ -1,14 +1,51 @@
-//! The real driver's functions. The guard links to neither libcuda nor NVML, as most processes in a
+//! The real driver's functions. The guard links to none of libcuda, NVML and HSA, as most processes in a
 //! job never load them, so each function is looked up at its first call.
 #![allow(non_snake_case)]
 
+use alloc::ffi::CString;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::num::NonZeroUsize;
 use core::{mem, ptr};
 
 use once_cell::race::OnceNonZeroUsize;
 
-use crate::abi::{CUDA_SUCCESS, Device, Handle, NvmlProcess, Opaque, Status, Uuid};
+use crate::abi::{
+    CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_OUT_OF_MEMORY, CUDA_SUCCESS, Device, Handle,
+    NvmlProcess, Opaque, Status, Uuid,
+};
+use crate::hsa_abi::{
+    Agent, HSA_STATUS_ERROR_NOT_INITIALIZED, HSA_STATUS_ERROR_OUT_OF_RESOURCES, Pool,
+};
+
+/// Whose statuses a call gives. NVML's are CUDA's, as far as the guard gives any.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Api {
+    Cuda,
+    Hsa,
+}
+
+impl Api {
+    pub const fn of(function: &CStr) -> Self {
+        match function.to_bytes() {
+            [b'h', b's', b'a', b'_', ..] => Self::Hsa,
+            _ => Self::Cuda,
+        }
+    }
+
+    pub const fn out_of_memory(self) -> Status {
+        match self {
+            Self::Cuda => CUDA_ERROR_OUT_OF_MEMORY,
+            Self::Hsa => HSA_STATUS_ERROR_OUT_OF_RESOURCES,
+        }
+    }
+
+    pub const fn not_initialized(self) -> Status {
+        match self {
+            Self::Cuda => CUDA_ERROR_NOT_INITIALIZED,
+            Self::Hsa => HSA_STATUS_ERROR_NOT_INITIALIZED,
+        }
+    }
+}
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
@@ -48,51 +85,76 @@ pub fn real_dlsym() -> Dlsym {
     }
 }
 
-/// One of the driver's two libraries.
-struct Library {
-    soname: &'static CStr,
-    handle: CachedAddress,
+/// Each library's handle, which is never closed.
+static CUDA: CachedAddress = CachedAddress::new();
+static NVML: CachedAddress = CachedAddress::new();
+static HSA: CachedAddress = CachedAddress::new();
+const NVML_SONAME: &CStr = c"libnvidia-ml.so.1";
+const IF_LOADED: c_int = libc::RTLD_LAZY | libc::RTLD_NOLOAD;
+
+/// Null if `dlopen` fails with these flags.
+fn open(library: &CStr, flags: c_int) -> *mut c_void {
+    // SAFETY: the address is null or the C library's dlopen, and the name is a C string.
+    unsafe {
+        let address = guard_find_in_libdl(c"dlopen".as_ptr());
+        match mem::transmute::<*mut c_void, Option<Dlopen>>(address) {
+            Some(dlopen) => dlopen(library.as_ptr(), flags),
+            None => ptr::null_mut(),
+        }
+    }
 }
 
-static CUDA: Library = Library {
-    soname: c"libcuda.so.1",
-    handle: CachedAddress::new(),
-};
-static NVML: Library = Library {
-    soname: c"libnvidia-ml.so.1",
-    handle: CachedAddress::new(),
-};
-
-impl Library {
-    /// Null if `dlopen` fails with these flags. The handle is never closed.
-    fn open(&self, flags: c_int) -> *mut c_void {
-        // SAFETY: the address is null or the C library's dlopen, and the name is a C string.
-        self.handle.get_or_find(|| unsafe {
-            let address = guard_find_in_libdl(c"dlopen".as_ptr());
-            match mem::transmute::<*mut c_void, Option<Dlopen>>(address) {
-                Some(dlopen) => dlopen(self.soname.as_ptr(), flags),
-                None => ptr::null_mut(),
-            }
-        })
+/// By the start of its file's name, as Python's packages bring copies of their own under other sonames.
+fn open_loaded_hsa() -> *mut c_void {
+    unsafe extern "C" fn look_at(
+        loaded: *mut libc::dl_phdr_info,
+        _: usize,
+        found: Opaque,
+    ) -> c_int {
+        // SAFETY: the loader gives a record with a C string, and the argument below.
+        let (path, found) = unsafe {
+            (
+                CStr::from_ptr((*loaded).dlpi_name),
+                &mut *found.cast::<Option<CString>>(),
+            )
+        };
+        let file = path.to_bytes().rsplit(|&byte| byte == b'/').next();
+        if file.is_some_and(|file| file.starts_with(b"libhsa-runtime64")) {
+            *found = Some(path.into());
+        }
+        found.is_some().into()
     }
+    let mut found: Option<CString> = None;
+    // SAFETY: the callback takes that argument.
+    unsafe { libc::dl_iterate_phdr(Some(look_at), (&raw mut found).cast()) };
+    found.map_or(ptr::null_mut(), |path| open(&path, IF_LOADED))
 }
 
 /// Loads NVML, which a CUDA program need not have done. False if the node has none.
 pub fn load_nvml() -> bool {
-    !NVML.open(libc::RTLD_LAZY).is_null()
+    !NVML
+        .get_or_find(|| open(NVML_SONAME, libc::RTLD_LAZY))
+        .is_null()
 }
 
 /// The driver's own function of that name. Null if it has none, or its library is not loaded.
 #[cold]
 pub fn find(function: &CStr) -> *mut c_void {
-    let is_nvmls = function.to_bytes().starts_with(b"nvml");
-    let library = if is_nvmls { &NVML } else { &CUDA };
-    let handle = library.open(libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-    if handle.is_null() {
-        return ptr::null_mut();
-    }
-    // SAFETY: a handle from dlopen, and a C string.
-    unsafe { real_dlsym()(handle, function.as_ptr()) }
+    let handle = match Api::of(function) {
+        Api::Hsa => HSA.get_or_find(open_loaded_hsa),
+        _ if function.to_bytes().starts_with(b"nvml") => {
+            NVML.get_or_find(|| open(NVML_SONAME, IF_LOADED))
+        }
+        Api::Cuda => CUDA.get_or_find(|| open(c"libcuda.so.1", IF_LOADED)),
+    };
+    let handle = match (handle.is_null(), Api::of(function)) {
+        (false, _) => handle,
+        // A program that is linked to HSA under yet another name must still run.
+        (true, Api::Hsa) => libc::RTLD_NEXT,
+        (true, Api::Cuda) => return ptr::null_mut(),
+    };
+    // SAFETY: a handle for dlsym, and a C string. As a tail call it would search after our caller.
+    core::hint::black_box(unsafe { real_dlsym()(handle, function.as_ptr()) })
 }
 
 /// For [`c_name!`], which adds the final NUL.
@@ -112,7 +174,7 @@ macro_rules! c_name {
 pub(crate) use c_name;
 
 /// Declares the driver's functions that the guard calls for itself. Each line starts with the CUDA
-/// version that introduced that form, by which the tests find its prototype, or 0 for NVML.
+/// version that introduced that form, by which the tests find its prototype, or 0 for NVML and HSA.
 macro_rules! driver_functions {
     ($($since:literal fn $name:ident($($argument:ident: $type:ty),*);)*) => {$(
         /// A function that the driver lacks fails, as any does before `cuInit`.
@@ -124,11 +186,11 @@ macro_rules! driver_functions {
             type Real = unsafe extern "C" fn($($type),*) -> Status;
             static REAL: CachedAddress = CachedAddress::new();
             let address = REAL.get_or_find(|| find(c_name!($name)));
-            // SAFETY: the caller's promise, and the signature is that of NVIDIA's header.
+            // SAFETY: the caller's promise, and the signature is that of the vendor's header.
             unsafe {
                 match mem::transmute::<*mut c_void, Option<Real>>(address) {
                     Some(real) => real($($argument),*),
-                    None => $crate::abi::CUDA_ERROR_NOT_INITIALIZED,
+                    None => const { Api::of(c_name!($name)).not_initialized() },
                 }
             }
         }
@@ -175,6 +237,11 @@ driver_functions! {
     0 fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: *mut Handle);
     0 fn nvmlDeviceGetUUID(device: Handle, text: *mut u8, length: u32);
     0 fn nvmlDeviceGetComputeRunningProcesses_v2(device: Handle, count: *mut u32, processes: *mut NvmlProcess);
+
+    0 fn hsa_iterate_agents(callback: Opaque, argument: Opaque);
+    0 fn hsa_agent_get_info(agent: Agent, attribute: c_int, value: Opaque);
+    0 fn hsa_amd_agent_iterate_memory_pools(agent: Agent, callback: Opaque, argument: Opaque);
+    0 fn hsa_amd_memory_pool_get_info(pool: Pool, attribute: c_int, value: Opaque);
 }
 
 /// The calling thread's context, or 0.

@@ -1,7 +1,7 @@
 //! `libgpu_mem_guard.so`: makes each GPU look as large as the job's share of it, and fails
 //! allocations past that.
 //!
-//! It has no thread or signal handler, and does nothing until a process calls CUDA or NVML, unless
+//! It has no thread or signal handler, and does nothing until a process calls CUDA, NVML or HSA, unless
 //! that process is Apptainer or Singularity. Kernel launches and copies go straight to the driver.
 //!
 //! Each module imports only from the rows below its own:
@@ -12,13 +12,13 @@
 //! | `hooks` | The exported functions that stand in front of the driver's |
 //! | `process` | Chooses the account of the card that a call is about |
 //! | `account` | Grants or refuses memory on one card |
-//! | `meter`, `patience` | When to ask NVML; waiting for room on a full card |
+//! | `meter`, `patience` | When to ask the driver what the process holds; waiting for room on a full card |
 //! | `holdings` | Keeps the books and the ledger in step |
 //! | `share` | One card's limits, from the terms |
 //! | `books`, `capture`, `card`, `ledger_slot` | What the process holds; its stream captures; which device a card is; its part of the ledger |
-//! | `nvml` | NVML's figure for this process |
+//! | `nvml`, `kfd`, `hsa` | NVIDIA's and AMD's figures for this process; ROCm's cards |
 //! | `driver`, `spin_lock` | The real driver's functions; a lock |
-//! | `abi`, `environment`, `system` | NVIDIA's layouts and constants; variables; the clock and standard error |
+//! | `abi`, `hsa_abi`, `environment`, `system` | NVIDIA's and AMD's layouts and constants; variables; the clock and standard error |
 
 // All of it stands between C callers and a C driver.
 #![allow(unsafe_code)]
@@ -37,6 +37,9 @@ mod driver;
 mod environment;
 mod holdings;
 mod hooks;
+mod hsa;
+mod hsa_abi;
+mod kfd;
 mod ledger_slot;
 mod lookup;
 mod meter;

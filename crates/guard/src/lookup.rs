@@ -7,7 +7,7 @@ use core::ptr;
 use crate::abi::{CUDA_SUCCESS, Opaque, Status};
 use crate::driver::{self, Dlsym};
 use crate::hooks;
-use crate::hooks::export::{Hook, hooks};
+use crate::hooks::export::{Hook, Wanted, hooks};
 use crate::process::Process;
 
 hooks! {
@@ -17,17 +17,17 @@ hooks! {
         => resolve(name, found);
 }
 
-fn all_hooks() -> impl Iterator<Item = &'static Hook> {
-    HOOKS.iter().chain(hooks::all())
+fn any_hook(is_wanted: Wanted) -> Option<Hook> {
+    find_hook(is_wanted).or_else(|| hooks::find_hook(is_wanted))
 }
 
-fn hook_named(name: &CStr) -> Option<&'static Hook> {
+fn hook_named(name: &CStr) -> Option<Hook> {
     // Every dlsym of the process comes here, so other libraries' names skip the search.
     let bytes = name.to_bytes();
-    if !bytes.starts_with(b"cu") && !bytes.starts_with(b"nvml") {
+    if !bytes.starts_with(b"cu") && !bytes.starts_with(b"nvml") && !bytes.starts_with(b"hsa_") {
         return None;
     }
-    all_hooks().find(|hook| hook.name == name)
+    any_hook(&|hook| hook.name == name)
 }
 
 /// Tells the `dlsym` in preload.c which function is to answer. A lookup with `RTLD_NEXT` comes from
@@ -97,7 +97,7 @@ unsafe fn resolve(
     if function.is_null() {
         return status;
     }
-    if let Some(hook) = all_hooks().find(|hook| is_form_of(hook, name, function)) {
+    if let Some(hook) = any_hook(&|hook| is_form_of(hook, name, function)) {
         hook.real.get_or_find(|| function);
         *found = hook.export;
     }

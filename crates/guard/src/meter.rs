@@ -1,6 +1,6 @@
 //! Measures the overhead: what the process holds on a card beyond what the hooks have counted.
 //!
-//! Only NVML knows it, and NVML's list of processes takes about a millisecond. So NVML is asked
+//! Only the driver knows it, and NVML's list of processes takes about a millisecond. So the driver is asked
 //! whenever the answer could decide a request, and otherwise within a budget of time. The card's
 //! free memory, which is cheap to ask for, bounds how much the overhead can have grown.
 
@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use crate::books::charge::Sums;
 use crate::holdings::Holdings;
+use crate::kfd::KfdEntry;
 use crate::nvml;
 use crate::system::{self, MIB, SECOND};
 
@@ -25,6 +26,7 @@ const ASSUMED_CONTEXT: u64 = 512 * MIB;
 
 pub struct Meter {
     holdings: &'static Holdings,
+    kfd_entry: &'static KfdEntry,
     has_started_nvml: AtomicBool,
     /// The bytes that may be allocated before the next look at the card's free memory.
     until_check: AtomicU64,
@@ -43,9 +45,9 @@ struct Snapshot {
     in_flight: u64,
 }
 
-/// Other threads may allocate and free while NVML makes its list, so a range of overheads would
+/// Other threads may allocate and free while the driver is asked, so a range of overheads would
 /// explain its figure. This is the one in that range that is nearest to the old overhead.
-fn overhead_from(nvml_bytes: u64, before: &Snapshot, after: &Snapshot) -> u64 {
+fn overhead_from(drivers_bytes: u64, before: &Snapshot, after: &Snapshot) -> u64 {
     let (old, new) = (before.sums, after.sums);
     let granted = new.listed_ever.wrapping_sub(old.listed_ever);
     let freed = new.listed_freed.wrapping_sub(old.listed_freed);
@@ -54,15 +56,16 @@ fn overhead_from(nvml_bytes: u64, before: &Snapshot, after: &Snapshot) -> u64 {
         .saturating_add(before.in_flight)
         .saturating_add(after.in_flight);
     new.overhead.clamp(
-        nvml_bytes.saturating_sub(most_listed),
-        nvml_bytes.saturating_sub(least_listed),
+        drivers_bytes.saturating_sub(most_listed),
+        drivers_bytes.saturating_sub(least_listed),
     )
 }
 
 impl Meter {
-    pub fn new(holdings: &'static Holdings) -> Self {
+    pub fn new(holdings: &'static Holdings, kfd_entry: &'static KfdEntry) -> Self {
         Self {
             holdings,
+            kfd_entry,
             has_started_nvml: AtomicBool::new(false),
             until_check: AtomicU64::new(0),
             highest_free_and_listed: AtomicU64::new(0),
@@ -87,9 +90,12 @@ impl Meter {
         Some(free + self.holdings.with_books(|books| books.sums.listed()))
     }
 
-    /// Asks NVML, and says whether it knew. If not, the overhead stays as it was.
+    /// Asks the driver, and says whether it knew. If not, the overhead stays as it was.
     pub fn measure(&self) -> bool {
-        if !self.has_started_nvml.load(Acquire) {
+        let card = &self.holdings.share.card;
+        let is_amds =
+            card.amd_name.is_some() || card.uuid().is_none() && self.kfd_entry.is_in_use();
+        if !is_amds && !self.has_started_nvml.load(Acquire) {
             self.has_started_nvml.store(nvml::start(), Release);
         }
         let (share, began) = (&self.holdings.share, system::now());
@@ -97,13 +103,18 @@ impl Meter {
         let before = self.snapshot();
         let baseline = self.free_and_listed().unwrap_or(0);
         self.highest_free_and_listed.store(baseline, Relaxed);
-        let nvml_bytes = nvml::own_bytes(share.card.uuid());
-        if let Some(bytes) = nvml_bytes {
+        let drivers_bytes = match is_amds {
+            true => self
+                .kfd_entry
+                .own_bytes(card.amd_name.map(|name| name.gpu_id)),
+            false => nvml::own_bytes(card.uuid()),
+        };
+        if let Some(bytes) = drivers_bytes {
             let overhead = overhead_from(bytes, &before, &self.snapshot());
             self.holdings.set_overhead(overhead);
         }
         self.spend_budget_since(began);
-        nvml_bytes.is_some()
+        drivers_bytes.is_some()
     }
 
     fn spend_budget_since(&self, began: u64) {

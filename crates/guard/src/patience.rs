@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use rustix::thread::{Timespec, nanosleep};
 
-use crate::abi::{CUDA_ERROR_OUT_OF_MEMORY, Status};
+use crate::abi::Status;
 use crate::share::Share;
 use crate::system::{self, MIB, SECOND};
 
@@ -30,24 +30,30 @@ pub struct Patience {
 impl Patience {
     /// Repeats a `call` for up to `bytes` that the driver has just refused, until the card has room.
     #[cold]
-    pub fn wait_for_room(&self, share: &Share, bytes: u64, call: &dyn Fn() -> Status) -> Status {
+    pub fn wait_for_room(
+        &self,
+        share: &Share,
+        bytes: u64,
+        refusal: Status,
+        call: &dyn Fn() -> Status,
+    ) -> Status {
         // Only slurmstepd records a share, and only a Slurm job has a watchdog to wait for.
         let is_in_slurm = share.slot.recorded_share().is_some();
         let began = system::now();
         if !is_in_slurm || began < self.paused_until.load(Relaxed) {
-            return CUDA_ERROR_OUT_OF_MEMORY;
+            return refusal;
         }
         let needed = bytes.saturating_add(ROUNDING);
         while system::now() - began < LONGEST_WAIT {
             let card_has_room = share.card.free_bytes().is_some_and(|free| free >= needed);
             // With room on the card the cause is another, such as a memory pool's own limit.
             match call() {
-                CUDA_ERROR_OUT_OF_MEMORY if !card_has_room => _ = nanosleep(&BETWEEN_TRIES),
+                status if status == refusal && !card_has_room => _ = nanosleep(&BETWEEN_TRIES),
                 status => return status,
             }
         }
         self.paused_until
             .store(system::now() + PAUSE_AFTER_FAILURE, Relaxed);
-        CUDA_ERROR_OUT_OF_MEMORY
+        refusal
     }
 }

@@ -14,12 +14,23 @@ use crate::abi::{CU_MEM_LOCATION_TYPE_DEVICE, Device, MemLocation};
 use crate::account::Account;
 use crate::books::Books;
 use crate::capture::Captures;
-use crate::{driver, share};
+use crate::hsa_abi::{Agent, Pool};
+use crate::kfd::KfdEntry;
+use crate::{driver, hsa, share};
 
 pub struct Process {
     /// At least one.
     pub accounts: Vec<Account>,
     pub captures: &'static Captures,
+    pub kfd_entry: &'static KfdEntry,
+    /// Null until HSA is started and first asked about. A list is never freed, as other threads may hold it.
+    hsa_gpus: AtomicPtr<Vec<HsaGpu>>,
+}
+
+struct HsaGpu {
+    gpu: hsa::Gpu,
+    /// A position in `accounts`.
+    account: usize,
 }
 
 /// Not a `Once`, as a child of `fork` must start again.
@@ -60,9 +71,15 @@ impl Process {
             unsafe { guard_call_in_each_child(forget_parent) };
         }
         let captures = &*Box::leak(Box::default());
-        let open_account = |share| Account::new(share, captures);
+        let kfd_entry = &*Box::leak(Box::default());
+        let open_account = |share| Account::new(share, captures, kfd_entry);
         let accounts = shares.into_iter().map(open_account).collect();
-        let process = Box::leak(Box::new(Self { accounts, captures }));
+        let process = Box::leak(Box::new(Self {
+            accounts,
+            captures,
+            kfd_entry,
+            hsa_gpus: AtomicPtr::default(),
+        }));
         // A thread that loses this race leaves empty slots behind.
         let _ = PROCESS.compare_exchange(ptr::null_mut(), process, AcqRel, Acquire);
         Self::get()
@@ -97,13 +114,75 @@ impl Process {
     }
 
     /// For a call on a handle, which any thread may make whatever its context: the account whose
-    /// books have the handle, or else the current one.
+    /// books have the handle, or else the first.
+    #[inline(always)]
+    pub fn holder_of(&self, has_handle: impl Fn(&Books) -> bool) -> &Account {
+        self.choose(|| self.find_holder(has_handle))
+    }
+
+    /// The same, or else the current one, for a handle that may be new.
     #[inline(always)]
     pub fn account_with(&self, has_handle: impl Fn(&Books) -> bool) -> &Account {
-        let has_it = |account: &&Account| account.holdings.with_books(|books| has_handle(books));
         self.choose(|| {
-            let holder = self.accounts.iter().find(has_it);
-            holder.or_else(|| Some(self.current_account()))
+            self.find_holder(has_handle)
+                .or_else(|| Some(self.current_account()))
         })
+    }
+
+    fn find_holder(&self, has_handle: impl Fn(&Books) -> bool) -> Option<&Account> {
+        let has_it = |account: &&Account| account.holdings.with_books(|books| has_handle(books));
+        self.accounts.iter().find(has_it)
+    }
+
+    #[inline(always)]
+    fn hsa_gpus(&self) -> &[HsaGpu] {
+        // SAFETY: the pointer is null or to a value that is never freed.
+        match unsafe { self.hsa_gpus.load(Acquire).as_ref() } {
+            Some(gpus) => gpus,
+            None => self.find_hsa_gpus(),
+        }
+    }
+
+    #[cold]
+    fn find_hsa_gpus(&self) -> &[HsaGpu] {
+        let Some(gpus) = hsa::gpus() else { return &[] };
+        let with_account = |gpu: hsa::Gpu| {
+            let mut cards = self.accounts.iter().map(|account| &account.share().card);
+            let account = cards.position(|card| card.take_if_own(&gpu)).unwrap_or(0);
+            HsaGpu { gpu, account }
+        };
+        let list: &mut Vec<_> = Box::leak(Box::new(gpus.into_iter().map(with_account).collect()));
+        self.hsa_gpus.store(list, Release);
+        list
+    }
+
+    /// Call when HSA has shut down, as its next start makes new handles.
+    pub fn forget_hsa_gpus(&self) {
+        self.hsa_gpus.store(ptr::null_mut(), Release);
+        for account in &self.accounts {
+            account.share().card.forget_agent();
+        }
+    }
+
+    /// Those whose cards HSA has.
+    pub fn hsa_accounts(&self) -> impl Iterator<Item = &Account> {
+        self.hsa_gpus();
+        let accounts = self.accounts.iter();
+        accounts.filter(|account| account.share().card.agent().is_some())
+    }
+
+    /// `None` for a pool of the host's memory.
+    #[inline(always)]
+    pub fn account_of_pool(&self, pool: Pool) -> Option<&Account> {
+        let mut gpus = self.hsa_gpus().iter();
+        self.accounts
+            .get(gpus.find(|one| one.gpu.pools.contains(&pool))?.account)
+    }
+
+    /// `None` for a CPU.
+    pub fn account_of_agent(&self, agent: Agent) -> Option<&Account> {
+        let mut gpus = self.hsa_gpus().iter();
+        self.accounts
+            .get(gpus.find(|one| one.gpu.agent == agent)?.account)
     }
 }

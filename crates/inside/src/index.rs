@@ -8,9 +8,8 @@
 
 use alloc::format;
 use alloc::string::String;
-use alloc::vec::Vec;
 
-use rustix::fs::{Mode, OFlags};
+use crate::files::read;
 
 pub const ROOT: &str = "/run/slurm-gpu-mem";
 /// In [`ROOT`], beside the nodes' folders. No node's name starts with a dot.
@@ -20,22 +19,15 @@ pub fn entry(name: &str) -> String {
     format!("{ROOT}/{INDEX}/{name}")
 }
 
-/// A small file. Bytes that are not UTF-8, as in a process's name, are replaced.
-pub(crate) fn read(path: &str) -> Option<String> {
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let (mut bytes, mut part) = (Vec::new(), [0; 512]);
-    loop {
-        match rustix::io::read(&file, &mut part).ok()? {
-            0 => return Some(String::from_utf8_lossy(&bytes).into_owned()),
-            length => bytes.extend_from_slice(&part[..length]),
-        }
-    }
+/// The job's part of the path of a cgroup that Slurm has made for a step.
+pub fn above_step(cgroup: &str) -> Option<&str> {
+    Some(cgroup.split_once("/step_")?.0)
 }
 
 /// From the text of /proc/PID/cgroup: the names of the folders that hold a step's.
 fn job_cgroups(cgroups: &str) -> impl Iterator<Item = &str> {
-    let above_step = cgroups.lines().filter_map(|line| line.split_once("/step_"));
-    above_step.filter_map(|(job, _)| job.rsplit('/').next())
+    let jobs = cgroups.lines().filter_map(above_step);
+    jobs.filter_map(|job| job.rsplit('/').next())
 }
 
 /// From the text of /proc/PID/stat, where it follows the name, in brackets, and the state.

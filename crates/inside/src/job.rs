@@ -6,7 +6,8 @@ use alloc::{format, vec};
 
 use gpu_mem_ledger::terms::{Terms, VARIABLE};
 
-use crate::index;
+use crate::kfd::{self, CardName};
+use crate::{files, index};
 
 /// In a job's folder: a line of `NAME=VALUE` for each variable that gives the job its share.
 pub const ENVIRONMENT_FILE: &str = "environment";
@@ -51,11 +52,26 @@ pub fn covers_preload(path: &str) -> bool {
     ["/etc", "/etc/", PRELOAD_IN_CONTAINER].contains(&path)
 }
 
-/// The step's cards, as [`VISIBLE_DEVICES`] would list them by UUID.
-fn uuids_in(terms: &Terms) -> Option<String> {
+/// The value of a vendor's `variable` that gives these cards of a grant, in a form that does not
+/// depend on which others a process has. `None` if none of them is that vendor's.
+pub fn naming_cards<'a>(variable: &str, cards: impl Iterator<Item = &'a str>) -> Option<String> {
+    let (mut of_amd, mut of_nvidia) = (Vec::new(), Vec::new());
+    for uuid in cards {
+        match CardName::parse(uuid) {
+            Some(name) => of_amd.push(name),
+            None => of_nvidia.push(uuid),
+        }
+    }
+    match variable {
+        VISIBLE_DEVICES if !of_nvidia.is_empty() => Some(of_nvidia.join(",")),
+        kfd::VISIBLE_DEVICES if !of_amd.is_empty() => kfd::topology::visible_devices(&of_amd),
+        _ => None,
+    }
+}
+
+fn naming_steps_cards(variable: &str, terms: &Terms) -> Option<String> {
     let held = terms.cards.iter().filter(|card| card.step_mib > 0);
-    let uuids: Option<Vec<_>> = held.map(|card| card.uuid.as_deref()).collect();
-    Some(uuids?.join(","))
+    naming_cards(variable, held.filter_map(|card| card.uuid.as_deref()))
 }
 
 impl Job {
@@ -65,7 +81,7 @@ impl Job {
     }
 
     fn in_folder(folder: &str) -> Option<Self> {
-        index::read(&format!("{folder}/{ENVIRONMENT_FILE}")).map(Self::new)
+        files::read(&format!("{folder}/{ENVIRONMENT_FILE}")).map(Self::new)
     }
 
     /// `None` if the job has no share on this host.
@@ -113,13 +129,13 @@ impl Job {
     /// A container that `may_lack_cards` numbers those that it has anew, so it gets UUIDs.
     pub fn for_container(&self, own: Lookup, may_lack_cards: bool) -> Vec<(&str, String)> {
         let value_of = |name| own(name).or_else(|| self.variable(name).map(String::from));
-        let uuids = || uuids_in(&value_of(TERMS)?.parse().ok()?);
+        let uuids = |name| naming_steps_cards(name, &value_of(TERMS)?.parse().ok()?);
         let mut variables = Vec::new();
         for (name, _) in self.variables() {
             let mut value = value_of(name).unwrap_or_default();
             // An empty list is how people ask for no GPU.
-            if name == VISIBLE_DEVICES && may_lack_cards && !value.is_empty() {
-                value = uuids().unwrap_or(value);
+            if may_lack_cards && !value.is_empty() {
+                value = uuids(name).unwrap_or(value);
             }
             variables.push((name, value));
         }

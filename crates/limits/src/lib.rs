@@ -1,7 +1,9 @@
 //! Ways to hold processes to a share of GPU memory. slurmstepd and `sgpumem run` work out the
-//! [`terms`], and hand them to a [`Limiter`] before the processes start.
+//! [`terms`], and hand them to a [`Limiter`] before the processes start. The [`kernel_cap`] needs
+//! nothing of the processes, and is set on their job's cgroup instead.
 #![forbid(unsafe_code)]
 
+pub mod kernel_cap;
 mod limiter;
 pub mod preload;
 pub mod terms;
@@ -12,7 +14,7 @@ use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 pub use limiter::{Environment, Limiter};
 use preload::Preload;
 
-/// The way to limit that the site has chosen. With none, only the watchdog holds a job.
+/// What the processes must be given, by the site's choice. With none, they do not learn of their share.
 pub fn configured(conf: &GpuMemConf) -> Option<impl Limiter + use<>> {
     let library = conf.guard_path.clone().filter(|_| conf.guard)?;
     Some(Preload { library })

@@ -1,4 +1,4 @@
-//! What each way to limit must provide.
+//! What a way to limit must provide, if it works through the processes' environment.
 
 use gpu_mem_ledger::terms::Terms;
 

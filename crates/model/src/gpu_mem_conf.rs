@@ -11,8 +11,8 @@ use crate::size::{parse_mib, parse_share_mib};
 use crate::syntax::{items, logical_lines, pairs};
 use crate::{Error, Kind, MOST_GPUS, Place, Result, error, hostlist, quoted, refuse};
 
-const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, Grace, Tolerance, MetricsFile, \
-                    PeakNotice, PeakInAdminComment, MeasureWholeGpus, Placement, KeepWhole, \
+const KEYS: &str = "DeviceNames, DriverTimeout, Guard, GuardPath, KernelCap, Grace, Tolerance, \
+                    MetricsFile, PeakNotice, PeakInAdminComment, MeasureWholeGpus, Placement, KeepWhole, \
                     DefaultShare, LeastShare and IgnoreGpuLimits";
 
 /// docs/configure.md explains each.
@@ -23,6 +23,7 @@ pub struct GpuMemConf {
     pub driver_timeout: Duration,
     pub guard: bool,
     pub guard_path: Option<String>,
+    pub kernel_cap: bool,
     pub grace: Duration,
     pub tolerance_mib: u64,
     pub metrics_file: Option<String>,
@@ -41,6 +42,7 @@ impl Default for GpuMemConf {
             driver_timeout: Duration::from_secs(60),
             guard: true,
             guard_path: None,
+            kernel_cap: false,
             grace: Duration::from_secs(2),
             tolerance_mib: 128,
             metrics_file: None,
@@ -154,6 +156,7 @@ impl GpuMemConf {
             "drivertimeout" => self.driver_timeout = seconds(1)?,
             "guard" => self.guard = switch()?,
             "guardpath" => self.guard_path = path()?,
+            "kernelcap" => self.kernel_cap = switch()?,
             "grace" => self.grace = seconds(0)?,
             "tolerance" => self.tolerance_mib = parse_mib(value)?,
             "metricsfile" => self.metrics_file = path()?,

@@ -5,17 +5,17 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::{fs, io};
 
 use gpu_mem_model::Result;
-use gpu_mem_model::node::cards::{DeviceFile, DeviceKind};
+use gpu_mem_model::node::cards::{DeviceFile, DeviceKind, Maker};
 use gpu_mem_model::node::cores::Topology;
 use gpu_mem_model::node::hardware::{FoundFile, Hardware};
 use gpu_mem_model::node::inventory::Inventory;
 use gpu_mem_vendor::files::{number_of, role_of};
 
-/// Calls `ask_driver` only if one of the files is a driver's, or if `always_asks`.
+/// Calls `ask_driver` with the makers of the files, if they have any or if `always_asks`.
 pub fn survey(
     files: &[String],
     always_asks: bool,
-    ask_driver: impl FnOnce() -> Result<Option<Inventory>>,
+    ask_driver: impl FnOnce(BTreeSet<Maker>) -> Result<Option<Inventory>>,
 ) -> Result<Hardware> {
     let mut hardware = Hardware::default();
     let look_at = |path: &String| {
@@ -25,14 +25,16 @@ pub fn survey(
         )
     };
     hardware.files.extend(files.iter().map(look_at));
-    if always_asks
-        || hardware
-            .files
-            .values()
-            .flatten()
-            .any(|file| file.role.is_some())
-    {
-        hardware.inventory = ask_driver()?;
+    let found = || hardware.files.values().flatten();
+    let makers: BTreeSet<_> = found().filter_map(|file| Some(file.role?.0)).collect();
+    if always_asks || !makers.is_empty() {
+        hardware.inventory = ask_driver(makers)?;
+    }
+    // A processor's built-in graphics is one of the node's GPUs only if gres.conf says so.
+    if let Some(inventory) = &mut hardware.inventory {
+        let is_listed = |path| found().any(|file| file.real_path == path);
+        let devices = &mut inventory.0;
+        devices.retain(|device| !device.uses_host_memory || is_listed(device.files[0].clone()));
     }
     let devices = hardware.inventory.iter().flat_map(|inventory| &inventory.0);
     hardware

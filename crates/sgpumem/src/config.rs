@@ -25,7 +25,7 @@ pub struct Options {
     /// Hold back this much more of each card or slice, beyond what the driver says that it keeps
     #[arg(long, value_name = "SIZE", value_parser = parse_mib)]
     reserve: Option<u64>,
-    /// The memory of one card, where no NVIDIA driver tells it: 80G, or for each type a100=80G
+    /// The memory of one card, where no driver tells it: 80G, or for each type a100=80G
     #[arg(long, value_name = "[TYPE=]SIZE", value_parser = parse_size, value_delimiter = ',', group = "cards")]
     size: Vec<(Option<String>, u64)>,
     /// Describe the cards that the driver has, in place of the node's present GPU lines

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use gpu_mem_inside::job::{Job, LD_PRELOAD, VISIBLE_DEVICES, covers_preload};
+use gpu_mem_inside::job::{Job, LD_PRELOAD, covers_preload};
 use gpu_mem_model::error;
 use serde_json::{Value, json};
 
@@ -146,8 +146,8 @@ fn added_to_oci(job: &Job, config: &[u8]) -> Result<Vec<u8>, Box<dyn std::error:
     // Slurm puts the step's variables in the config, and Podman leaves them in the hook's environment.
     // A card that the config names may be the image's choice, so only its wish for none is kept.
     let inherited = |name: &str| {
-        let in_config =
-            value_in(variables, name).filter(|value| name != VISIBLE_DEVICES || value.is_empty());
+        let names_cards = name.ends_with("_VISIBLE_DEVICES");
+        let in_config = value_in(variables, name).filter(|value| !names_cards || value.is_empty());
         in_config.or_else(|| own_variable(name))
     };
     let mut settings = job.for_container(&inherited, true);

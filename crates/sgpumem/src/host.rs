@@ -1,13 +1,14 @@
 //! This host, as the model's examination asks about it, and whether it reaches a controller.
 
-use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use gpu_mem_model::Result;
 use gpu_mem_model::config::examine::{GpuPlugin, Host};
 use gpu_mem_model::config::file::ConfigFile;
+use gpu_mem_model::node::cards::Maker;
 use gpu_mem_model::node::config::Site;
 use gpu_mem_model::node::cores::Topology;
 use gpu_mem_model::node::hardware::Hardware;
@@ -19,8 +20,8 @@ pub struct ThisHost {
     site: Site,
     nodes: HashSet<String>,
     gpu_plugin: GpuPlugin,
-    /// The driver is asked at most once.
-    inventory: OnceCell<Result<Option<Inventory>>>,
+    /// The drivers are asked each question at most once.
+    inventories: RefCell<BTreeMap<BTreeSet<Maker>, Result<Option<Inventory>>>>,
 }
 
 impl ThisHost {
@@ -29,7 +30,7 @@ impl ThisHost {
             site,
             nodes: nodes.iter().cloned().collect(),
             gpu_plugin,
-            inventory: OnceCell::new(),
+            inventories: RefCell::default(),
         }
     }
 }
@@ -44,9 +45,11 @@ impl Host for ThisHost {
     }
 
     fn survey(&self, files: &[String], always_asks: bool, topology: Topology) -> Result<Hardware> {
-        let discover = || gpu_mem_vendor::discover(self.site.conf.driver_timeout);
-        let mut hardware = survey(files, always_asks, || {
-            self.inventory.get_or_init(discover).clone()
+        let timeout = self.site.conf.driver_timeout;
+        let discover = |makers: &BTreeSet<_>| gpu_mem_vendor::discover(makers.clone(), timeout);
+        let mut hardware = survey(files, always_asks, |makers| {
+            let mut known = self.inventories.borrow_mut();
+            known.entry(makers).or_insert_with_key(discover).clone()
         })?;
         if let Some(inventory) = &mut hardware.inventory {
             find_sockets(inventory, topology);

@@ -46,7 +46,7 @@ enum Command {
     ContainerHook(container_hook::Runtime),
     /// Ask the GPU driver for the watchdog
     #[command(hide = true, name = gpu_mem_watchdog::SAMPLER_COMMAND)]
-    ServeSamples,
+    ServeSamples { node: String },
     /// Write the man pages and shell completions under a share folder
     #[command(hide = true)]
     WriteManuals { share: PathBuf },
@@ -85,7 +85,9 @@ fn main() -> ExitCode {
         Command::Watch(options) => watch::main(options),
         Command::Run(options) => run::main(options),
         Command::ContainerHook(runtime) => container_hook::main(runtime),
-        Command::ServeSamples => gpu_mem_watchdog::serve_samples().map_err(Into::into),
+        Command::ServeSamples { node } => {
+            gpu_mem_watchdog::serve_samples(&node).map_err(Into::into)
+        }
         Command::WriteManuals { share } => write_manuals(&share),
     };
     outcome.map_or_else(

@@ -4,6 +4,7 @@
 //! `tests/samples` has a stored sample of each.
 #![forbid(unsafe_code)]
 
+pub mod cap;
 mod enclosure;
 mod files;
 pub mod grant;

@@ -3,6 +3,8 @@
 //! ```text
 //! /run/slurm-gpu-mem/NODE/JOB/          one for each job that has a share and a step here
 //!                        /measured.JOB/ the same for a job with whole GPUs, under `MeasureWholeGpus`
+//!                        /cap.JOB       under `KernelCap`: the job's cap, until it is lifted
+//!                        /cap-fault     why the last cap that failed did so
 //!                        /no-share.*    one for each step of any other job
 //!                        /lock          held while a job's folder is made or removed
 //!                        /loaded        the cards and pools that slurmd runs with
@@ -24,6 +26,7 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
+use crate::cap::{self, CapRecord, LockedCap};
 use crate::files::{self, Lock, READABLE_BY_ALL};
 use crate::grant::Grant;
 use crate::heartbeat::{Heartbeat, HeartbeatFile};
@@ -54,6 +57,7 @@ pub struct NodeFolder(PathBuf);
 /// A slurmstepd's part in its job's folder. The folder lasts while any of these does.
 pub struct Membership {
     node: NodeFolder,
+    id: u32,
     pub job: JobFolder,
     /// Its names in the index.
     names: Vec<String>,
@@ -139,6 +143,7 @@ impl NodeFolder {
         Ok(Membership {
             _step_lock: add_or_sweep().or_else(|_| add_or_sweep())?,
             node: self.clone(),
+            id: grant.job,
             names,
             job,
         })
@@ -153,6 +158,7 @@ impl NodeFolder {
         Ok(Membership {
             _step_lock: step_lock.inspect_err(|_| _ = job.sweep())?,
             node: self.clone(),
+            id: grant.job,
             names: Vec::new(),
             job,
         })
@@ -162,6 +168,62 @@ impl NodeFolder {
     pub fn add_other_step(&self, job: u32, whole_gpus: &[&str]) -> io::Result<Presence> {
         let _lock = self.lock_job_folders()?;
         other_steps::add_own(&self.0, job, whole_gpus)
+    }
+
+    fn cap_path(&self, job: u32) -> PathBuf {
+        self.0.join(format!("{}{job}", cap::PREFIX))
+    }
+
+    pub fn capped_job_ids(&self) -> Vec<u32> {
+        files::numbers_in_names(&self.0, cap::PREFIX)
+    }
+
+    /// For a slurmstepd that has joined the job. The record of a job that has other steps stays as it is.
+    pub fn ask_for_cap(&self, job: u32, record: &CapRecord) -> io::Result<()> {
+        let _lock = self.lock_job_folders()?;
+        let path = self.cap_path(job);
+        match self.job(job).stepds().len() > 1 && path.exists() {
+            true => Ok(()),
+            false => cap::create(&path, record),
+        }
+    }
+
+    /// `None` if the job is to have no cap.
+    pub fn lock_cap(&self, job: u32) -> Result<Option<LockedCap>> {
+        LockedCap::open(&self.cap_path(job), Lock::LockExclusive)
+    }
+
+    pub fn try_lock_cap(&self, job: u32) -> Result<Option<LockedCap>> {
+        LockedCap::open(&self.cap_path(job), Lock::NonBlockingLockExclusive)
+    }
+
+    /// Call under the node's lock.
+    fn remove_lifted_cap(&self, job: u32) {
+        let path = self.cap_path(job);
+        if path.exists() && self.job(job).stepds().is_empty() {
+            cap::remove_if_lifted(&path);
+        }
+    }
+
+    /// Keeps it for `sgpumem check`, as the job may soon end, and gives the line to log.
+    pub fn note_cap_fault(&self, job: u32, cause: &str) -> String {
+        let fault = format!("the kernel's cap has failed for job {job}: {cause}");
+        if let Ok(_lock) = self.lock_job_folders() {
+            let _ = files::replace(&self.cap_fault_path(), READABLE_BY_ALL, fault.as_bytes());
+        }
+        fault
+    }
+
+    fn cap_fault_path(&self) -> PathBuf {
+        self.0.join("cap-fault")
+    }
+
+    pub fn cap_fault(&self) -> Option<String> {
+        fs::read_to_string(self.cap_fault_path()).ok()
+    }
+
+    pub fn clear_cap_fault(&self) {
+        let _ = fs::remove_file(self.cap_fault_path());
     }
 
     pub fn other_steps(&self) -> Vec<OtherStep> {
@@ -194,6 +256,9 @@ impl NodeFolder {
     fn sweep_locked(&self) -> io::Result<()> {
         let found: Vec<_> = self.all_jobs().iter().map(|(_, job)| job.sweep()).collect();
         other_steps::sweep(&self.0);
+        for job in self.capped_job_ids() {
+            self.remove_lifted_cap(job);
+        }
         if found.contains(&Swept::Hidden) {
             return Err(io::Error::other(
                 "jobs' folders are mounts that do not reach this mount namespace; \
@@ -209,6 +274,7 @@ impl NodeFolder {
     pub fn note_loaded(&self, loaded: &Loaded) -> io::Result<()> {
         let _lock = self.lock_job_folders()?;
         let _ = self.sweep_locked();
+        self.clear_cap_fault();
         let json = serde_json::to_vec(&LoadedRecord {
             version: RECORD_VERSION,
             table: &loaded.table,
@@ -295,6 +361,7 @@ impl Membership {
     pub fn leave(self) -> io::Result<()> {
         let _lock = self.node.lock_job_folders()?;
         self.job.remove_own_step();
+        self.node.remove_lifted_cap(self.id);
         Index::under(self.node.root()).prune(&self.names);
         Ok(())
     }

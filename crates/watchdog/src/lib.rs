@@ -1,11 +1,12 @@
-//! `sgpumem watch`: ends what takes a job over its share, by NVML's figures and root's records.
+//! `sgpumem watch`: ends what takes a job over its share, by the driver's figures and root's records.
 //!
 //! `holdings`, `watched`, `decision`, `owners` and `metrics` work on plain values, and have unit
 //! tests. `watchdog` gathers those values each second, from `sampler`, `roster` and `proc`.
 //! `stop` acts, through `controller`, and `health` tells others whether all this works.
-//! `whole_gpus`, `running_peaks` and `names` only report, and no verdict depends on them.
+//! `caps`, `whole_gpus`, `running_peaks` and `names` only report, and no verdict depends on them.
 #![forbid(unsafe_code)]
 
+mod caps;
 mod complaints;
 mod controller;
 mod decision;
@@ -64,5 +65,5 @@ pub fn watch(node: &str, conf: GpuMemConf) -> Result<Infallible> {
     if let Err(cause) = running_peaks::keep_recording(folder.clone()) {
         eprintln!("no job's peak will be recorded until it ends: {cause}");
     }
-    watchdog::Watchdog::new(folder, conf, health, names).run()
+    watchdog::Watchdog::new(node, conf, health, names).run()
 }

@@ -31,6 +31,8 @@ pub struct Counters {
     pub jobs_stopped: u64,
     pub processes_ended: u64,
     pub driver_failures: u64,
+    pub caps_confirmed: u64,
+    pub cap_faults: u64,
 }
 
 /// A metric's samples, each with its labels.
@@ -156,6 +158,10 @@ impl NodeState<'_> {
         write("processes_ended_total", help, counters.processes_ended);
         let help = "Rounds in which the GPU driver failed or hung.";
         write("driver_failures_total", help, counters.driver_failures);
+        let help = "Kernel caps that were seen to count their job's memory.";
+        write("caps_confirmed_total", help, counters.caps_confirmed);
+        let help = "Kernel caps that were not set, or were accepted and not applied.";
+        write("cap_faults_total", help, counters.cap_faults);
         let help = "1 if the watchdog's last round saw all that it needed to.";
         write("watchdog_healthy", help, heartbeat.trouble.is_none().into());
         let time = heartbeat.at.duration_since(UNIX_EPOCH).unwrap_or_default();

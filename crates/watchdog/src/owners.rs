@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use gpu_mem_inside::index::above_step;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     /// The job with this id, which has a share.
@@ -44,8 +46,8 @@ pub struct Owners<P> {
 
 /// The job's part of a slurmstepd's cgroup, if Slurm made that cgroup.
 fn job_cgroup(stepds_cgroup: &str, job: u32) -> Option<String> {
-    let folder = match stepds_cgroup.split_once("/step_") {
-        Some((above_step, _)) => above_step,
+    let folder = match above_step(stepds_cgroup) {
+        Some(folder) => folder,
         None if stepds_cgroup.ends_with(&format!("/job_{job}")) => stepds_cgroup,
         None => return None,
     };

@@ -1,9 +1,9 @@
 //! Asks the driver through a child process. A call into a sick driver cannot be cancelled, and holds
 //! locks that would stop every later one, so only a new process recovers from it.
 //!
-//! For each line on its standard input, the child writes a [`Sample`] as a line of JSON.
+//! For each [`Question`] on its standard input, the child writes a [`Sample`] as a line of JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -11,6 +11,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use gpu_mem_limits::kernel_cap::inspect::{self, Inspection};
+use gpu_mem_model::node::cards::Maker;
+use gpu_mem_state::records::NodeFolder;
 use gpu_mem_vendor::{Driver, ProcessUse};
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
@@ -26,30 +29,43 @@ const RENEW_FAILING_AFTER: Duration = Duration::from_secs(5);
 /// A child that is stuck in the kernel outlives SIGKILL. With this many, no more are started.
 const MOST_STUCK: usize = 4;
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Question {
+    Processes,
+    ProcessesAndCaps,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
     pub processes: Vec<ProcessUse>,
     /// The cards that answered, by UUID, with the bytes that the driver can give out of each.
     pub cards: BTreeMap<String, Option<u64>>,
     pub errors: Vec<String>,
+    pub caps: Vec<Inspection>,
+    has_silent_driver: bool,
+}
+
+/// Only those of the cards that the node offers, so that a card for a display is left alone.
+fn makers(node: &NodeFolder) -> BTreeSet<Maker> {
+    match node.loaded() {
+        Some(loaded) => loaded.table.cards.iter().map(|card| card.maker).collect(),
+        None => [Maker::default()].into(),
+    }
 }
 
 /// The child's work. It returns when the watchdog closes its input.
-pub fn serve_samples() -> io::Result<()> {
+pub fn serve_samples(node: &str) -> io::Result<()> {
     // It was started as /proc/self/exe, and while it hangs it would not notice the watchdog's end.
     rustix::thread::set_name(c"sgpumem")?;
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-    let driver = Driver::open();
+    let node = NodeFolder::new(node);
+    let driver = Driver::open(&makers(&node));
     let mut sizes = BTreeMap::new();
-    for request in io::stdin().lines() {
-        request?;
+    for question in io::stdin().lines() {
         let mut sample = Sample::default();
-        match &driver {
-            Ok(Some(driver)) => fill(&mut sample, driver, &mut sizes),
-            Ok(None) => sample
-                .errors
-                .push("there is no NVIDIA driver, so nothing to watch yet".into()),
-            Err(error) => sample.errors.push(error.to_string()),
+        fill(&mut sample, &driver, &mut sizes);
+        if serde_json::from_str::<Question>(&question?)? == Question::ProcessesAndCaps {
+            sample.caps = inspect::all(&node, &mut sample.errors);
         }
         let line = serde_json::to_string(&sample)? + "\n";
         io::stdout().write_all(line.as_bytes())?;
@@ -61,6 +77,7 @@ pub fn serve_samples() -> io::Result<()> {
 fn fill(sample: &mut Sample, driver: &Driver, sizes: &mut BTreeMap<String, Option<u64>>) {
     let listing = driver.processes();
     sample.processes = listing.processes;
+    sample.has_silent_driver = listing.has_silent_driver;
     sample.errors = listing.errors.iter().map(ToString::to_string).collect();
     for uuid in listing.cards {
         let size = sizes.entry(uuid.clone()).or_default();
@@ -76,11 +93,11 @@ struct Server {
 }
 
 impl Server {
-    fn start() -> io::Result<Self> {
+    fn start(node: &str) -> io::Result<Self> {
         // By this path it is the same program after an upgrade has replaced the file.
         let mut child = Command::new("/proc/self/exe")
             .arg0("sgpumem")
-            .arg(SAMPLER_COMMAND)
+            .args([SAMPLER_COMMAND, node])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
@@ -98,10 +115,11 @@ impl Server {
         })
     }
 
-    fn ask(&mut self, patience: Duration) -> Result<Sample, RecvTimeoutError> {
+    fn ask(&mut self, question: Question, patience: Duration) -> Result<Sample, RecvTimeoutError> {
         let input = self.child.stdin.as_mut().expect("it was piped");
+        let line = serde_json::to_string(&question).expect("a question is plain data") + "\n";
         // If the child has ended, the answer says so.
-        let _ = input.write_all(b"\n");
+        let _ = input.write_all(line.as_bytes());
         loop {
             // The driver's library may print lines of its own.
             if let Ok(sample) = serde_json::from_str(&self.answers.recv_timeout(patience)?) {
@@ -112,6 +130,7 @@ impl Server {
 }
 
 pub struct Sampler {
+    node: String,
     server: Option<Server>,
     /// Children that were killed and have not yet ended.
     killed: Vec<Child>,
@@ -120,8 +139,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(driver_timeout: Duration) -> Self {
+    pub fn new(node: &str, driver_timeout: Duration) -> Self {
         Self {
+            node: node.to_owned(),
             server: None,
             killed: Vec::new(),
             patience: FIRST_PATIENCE.min(driver_timeout),
@@ -144,7 +164,7 @@ impl Sampler {
     }
 
     /// The error says why the driver gave no answer at all. The next call starts afresh.
-    pub fn ask(&mut self) -> Result<Sample, String> {
+    pub fn ask(&mut self, question: Question) -> Result<Sample, String> {
         self.reap();
         let server = match &mut self.server {
             Some(server) => server,
@@ -153,15 +173,15 @@ impl Sampler {
                     "calls to the GPU driver are stuck in the kernel; see dmesg, and reboot".into(),
                 );
             }
-            none => none.insert(Server::start().map_err(|cause| {
+            none => none.insert(Server::start(&self.node).map_err(|cause| {
                 format!("cannot start a process to ask the GPU driver: {cause}")
             })?),
         };
-        let answer = server.ask(self.patience);
+        let answer = server.ask(question, self.patience);
         let is_old = server.started.elapsed() >= RENEW_FAILING_AFTER;
         if answer
             .as_ref()
-            .map_or(true, |sample| sample.cards.is_empty() && is_old)
+            .map_or(true, |sample| sample.has_silent_driver && is_old)
         {
             self.close();
         }
@@ -169,7 +189,7 @@ impl Sampler {
             RecvTimeoutError::Timeout => {
                 let seconds = self.patience.as_secs();
                 self.patience = (self.patience * 2).min(self.most_patience);
-                format!("the GPU driver did not answer within {seconds} seconds; see whether nvidia-smi works")
+                format!("the GPU driver did not answer within {seconds} seconds; see whether nvidia-smi or amd-smi works")
             }
             RecvTimeoutError::Disconnected => "the process that asks the GPU driver has crashed".into(),
         })

@@ -1,10 +1,11 @@
-//! The loop: each round reads NVML, /run and /proc, has `decision` judge them, and acts.
+//! The loop: each round reads the driver, /run and /proc, has `decision` judge them, and acts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use gpu_mem_limits::kernel_cap::inspect::Inspection;
 use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_model::report::usage::Ending;
 use gpu_mem_state::grant::Grant;
@@ -12,6 +13,7 @@ use gpu_mem_state::job::JobFolder;
 use gpu_mem_state::ledger::LedgerFile;
 use gpu_mem_state::records::NodeFolder;
 
+use crate::caps::{CapJudge, News};
 use crate::complaints::Complaints;
 use crate::decision::{self, Claimant, Decision, INTERVAL, LastingExcess, Suspect};
 use crate::health::Health;
@@ -21,12 +23,12 @@ use crate::names::Names;
 use crate::owners::Owner;
 use crate::proc::{self, ProcessHandle};
 use crate::roster::{Roster, live_grants, read_grant};
-use crate::sampler::{Sample, Sampler};
+use crate::sampler::{Question, Sample, Sampler};
 use crate::stop;
 use crate::watched::{Observation, WatchedJob};
 use crate::whole_gpus::{self, MeasuredJob};
 
-/// In rounds: how often to sweep, look again at strangers, and write metrics.
+/// In rounds: how often to sweep, look again at strangers and at caps, and write metrics.
 const CHORES_EVERY: u64 = 5;
 /// A killed process counts as gone for this long, while the driver frees its memory.
 const TIME_TO_DIE: Duration = Duration::from_secs(10);
@@ -45,6 +47,7 @@ pub struct Watchdog {
     dying: HashMap<u32, Instant>,
     complaints: Complaints,
     counters: Counters,
+    cap_judge: CapJudge,
     /// As of the last round.
     measured: Vec<MeasuredJob>,
     names: Names,
@@ -56,17 +59,17 @@ fn has_guard(job: &JobFolder, pid: u32) -> bool {
     fs::metadata(job.ledger_path(0)).is_ok_and(|ledger| proc::has_ledger_mapped(pid, ledger.ino()))
 }
 
-/// Whether the job uses CUDA, and only under the guard.
+/// Whether the job computes, and only under the guard.
 fn is_guarded(job: &JobFolder, own: &[Listed]) -> bool {
     let mut computing = own.iter().filter(|one| one.process.computes).peekable();
     computing.peek().is_some() && computing.all(|one| has_guard(job, one.process.pid))
 }
 
 impl Watchdog {
-    pub fn new(folder: NodeFolder, conf: GpuMemConf, health: Health, names: Names) -> Self {
+    pub fn new(node: &str, conf: GpuMemConf, health: Health, names: Names) -> Self {
         Self {
-            sampler: Sampler::new(conf.driver_timeout),
-            folder,
+            sampler: Sampler::new(node, conf.driver_timeout),
+            folder: NodeFolder::new(node),
             conf,
             health,
             roster: Roster::default(),
@@ -74,6 +77,7 @@ impl Watchdog {
             dying: HashMap::new(),
             complaints: Complaints::default(),
             counters: Counters::default(),
+            cap_judge: CapJudge::default(),
             measured: Vec::new(),
             names,
         }
@@ -83,7 +87,10 @@ impl Watchdog {
         loop {
             for round in 0..CHORES_EVERY {
                 let had_trouble = self.health.last().trouble.is_some();
-                let listed = self.round();
+                let listed = self.round(match round {
+                    0 => Question::ProcessesAndCaps,
+                    _ => Question::Processes,
+                });
                 let has_trouble = self.health.last().trouble.is_some();
                 if round == 0 || has_trouble != had_trouble {
                     self.do_chores(listed.as_deref());
@@ -94,8 +101,8 @@ impl Watchdog {
     }
 
     /// `None` if the driver gave no answer.
-    fn sample(&mut self) -> Option<Sample> {
-        let answer = self.sampler.ask();
+    fn sample(&mut self, question: Question) -> Option<Sample> {
+        let answer = self.sampler.ask(question);
         let errors = match &answer {
             Ok(sample) => {
                 self.health.beat(sample.errors.first().cloned());
@@ -111,14 +118,18 @@ impl Watchdog {
         answer.ok()
     }
 
-    /// Gives what NVML has listed, or `None` if it was not asked or no card answered.
-    fn round(&mut self) -> Option<Vec<Listed>> {
+    /// Gives what the driver has listed, or `None` if it was not asked or no card answered.
+    fn round(&mut self, question: Question) -> Option<Vec<Listed>> {
         let is_needed = !self.folder.all_jobs().is_empty()
+            || !self.folder.capped_job_ids().is_empty()
             || self.conf.metrics_file.is_some() && self.folder.has_whole_gpu_step();
         let Sample {
-            processes, cards, ..
+            processes,
+            cards,
+            caps,
+            ..
         } = if is_needed {
-            self.sample().unwrap_or_default()
+            self.sample(question).unwrap_or_default()
         } else {
             self.sampler.close();
             self.health.beat(None);
@@ -134,11 +145,31 @@ impl Watchdog {
         self.update_jobs(&listed, &|uuid| !is_needed || cards.contains_key(uuid));
         let has_answered = |uuid: &str| cards.contains_key(uuid);
         self.measured = whole_gpus::measure(&self.folder, &listed, &self.roster, &has_answered);
+        if question == Question::ProcessesAndCaps {
+            self.judge_caps(&caps, &listed);
+        }
         if self.must_act(&listed, &cards) {
             self.confirm_and_act();
         }
         self.complaints.end_round();
         (!cards.is_empty()).then_some(listed)
+    }
+
+    fn judge_caps(&mut self, caps: &[Inspection], listed: &[Listed]) {
+        for (job, news) in self.cap_judge.judge(caps, listed) {
+            match news {
+                News::Fault(cause) => {
+                    self.counters.cap_faults += 1;
+                    eprintln!("{}", self.folder.note_cap_fault(job, &cause));
+                }
+                News::Confirmed => {
+                    self.counters.caps_confirmed += 1;
+                    if !self.cap_judge.sees_a_fault() {
+                        self.folder.clear_cap_fault();
+                    }
+                }
+            }
+        }
     }
 
     fn without_the_dying(&self, mut listed: Vec<Listed>) -> Vec<Listed> {
@@ -278,7 +309,7 @@ impl Watchdog {
     fn confirm_and_act(&mut self) {
         let Some(Sample {
             processes, cards, ..
-        }) = self.sample()
+        }) = self.sample(Question::Processes)
         else {
             return;
         };

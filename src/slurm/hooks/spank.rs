@@ -10,7 +10,14 @@ use crate::slurm::panic_boundary::catch_panics;
 use crate::slurm::spank::Context;
 use crate::slurm::sys::{self, ERROR, SUCCESS};
 
+/// All in slurmstepd, as root.
 pub trait SpankPlugin {
+    /// The step has its cgroup, and no task yet.
+    fn step_begins(context: &Context, conf: Conf);
+
+    /// The step's processes have ended, and it still has its cgroup.
+    fn step_ends(context: &Context, conf: Conf);
+
     fn task_exit(context: &Context, conf: Conf);
 }
 
@@ -30,7 +37,7 @@ pub trait SpankOption {
 }
 
 /// Any process that loads the plugin. A command calls it as the user, before it reads its options.
-pub unsafe fn init<O: SpankOption>(
+pub unsafe fn init<P: SpankPlugin, O: SpankOption>(
     context: sys::spank_t,
     _count: c_int,
     _arguments: *mut *mut c_char,
@@ -43,11 +50,13 @@ pub unsafe fn init<O: SpankOption>(
         val: 0,
         cb: Some(take_option::<O>),
     };
-    // SAFETY: the context is this hook's, and Slurm copies the option.
+    // SAFETY: the context is this hook's, Slurm copies the option, and slurmstepd never loads its config again.
     unsafe {
         sys::spank_option_register(context, &mut option);
         if sys::spank_remote(context) == 1 {
-            catch_panics("spank_init", (), || O::step_begins(&Context::new(context)));
+            let (context, conf) = (Context::new(context), Conf::stable());
+            catch_panics("spank_init", (), || P::step_begins(&context, conf));
+            catch_panics("spank_init", (), || O::step_begins(&context));
         }
     }
     SUCCESS
@@ -82,5 +91,21 @@ pub unsafe fn task_exit<P: SpankPlugin, O: SpankOption>(
     let (context, conf) = unsafe { (Context::new(context), Conf::stable()) };
     catch_panics("task_exit", (), || P::task_exit(&context, conf));
     catch_panics("task_exit", (), || O::task_exit(&context, conf));
+    SUCCESS
+}
+
+/// Any process that has loaded the plugin, as it ends. It never fails the job.
+pub unsafe fn exit<P: SpankPlugin>(
+    context: sys::spank_t,
+    _count: c_int,
+    _arguments: *mut *mut c_char,
+) -> c_int {
+    // SAFETY: the context is this hook's, and slurmstepd never loads its config again.
+    unsafe {
+        if sys::spank_remote(context) == 1 {
+            let (context, conf) = (Context::new(context), Conf::stable());
+            catch_panics("spank_exit", (), || P::step_ends(&context, conf));
+        }
+    }
     SUCCESS
 }

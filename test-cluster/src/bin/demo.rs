@@ -49,12 +49,12 @@ fn main() {
     );
     run(
         &cluster,
-        "srun --gres=gpu_mem:4G cuda-client alloc:6144 alloc:3072",
+        "srun --gres=gpu_mem:4G gpu-client alloc:6144 alloc:3072",
     );
     println!("Another gets past the guard, and the watchdog ends it.");
     run(
         &cluster,
-        "srun --gres=gpu_mem:4G env -u LD_PRELOAD cuda-client alloc:6144 hold",
+        "srun --gres=gpu_mem:4G env -u LD_PRELOAD gpu-client alloc:6144 hold",
     );
     cluster.wait_for("squeue -h | wc -l | grep -x 2");
     run(&cluster, "sgpumem status");

@@ -118,7 +118,7 @@ fn a_container_sees_only_its_own_jobs_files_and_the_watchdog_sees_into_it() {
         printed(&cluster, list),
         "/run/slurm-gpu-mem:\nn1\n\n/run/slurm-gpu-mem/n1:\n2"
     );
-    let evader = format!("apptainer exec -C {DRIVER} box cuda-client bypass alloc:900 hold");
+    let evader = format!("apptainer exec -C {DRIVER} box gpu-client bypass alloc:900 hold");
     assert!(printed(&cluster, &evader).contains("over its limit: it uses 1500 MiB"));
 }
 
@@ -131,7 +131,7 @@ fn building_an_image_and_writing_to_one_still_work() {
     assert_eq!(printed(&cluster, build), "made/made");
     let write = format!(
         "mkdir -p box{ROOT}/{{driver,work}}
-         apptainer exec -e --no-home --writable {DRIVER} box sh -c ': >/written; cuda-client alloc:1000 alloc:100 2>/dev/null'; ls box/written"
+         apptainer exec -e --no-home --writable {DRIVER} box sh -c ': >/written; gpu-client alloc:1000 alloc:100 2>/dev/null'; ls box/written"
     );
     assert_eq!(printed(&cluster, &write), "oom\nok\nbox/written");
 }

@@ -57,7 +57,7 @@ fn a_login_gets_the_jobs_card_and_guard_once_the_line_from_check_is_added() {
         job.finish();
 
         // An allocation with no step yet, and then a job with no share.
-        let salloc = format!("salloc -Q --gres=gpu_mem:500 {SSH} cuda-client alloc:402 alloc:400");
+        let salloc = format!("salloc -Q --gres=gpu_mem:500 {SSH} gpu-client alloc:402 alloc:400");
         cluster.wait_for("squeue -h -u bin | wc -l | grep -x 0");
         assert_eq!(cluster.user(&salloc).ok(), "oom\nok");
         cluster.wait_for("squeue -h -u bin | wc -l | grep -x 0");
@@ -82,7 +82,7 @@ fn without_that_line_the_sites_preload_holds_a_login() {
 fn with_neither_a_greedy_login_is_told_on_its_terminal_and_the_job_goes_on() {
     let cluster = with_sshd(setup().constrain_devices());
     let job = half_full(&cluster, "", "");
-    let login = cluster.user(&format!("{SSH} -tt cuda-client alloc:900 hold"));
+    let login = cluster.user(&format!("{SSH} -tt gpu-client alloc:900 hold"));
     let reason = "over its limit: it uses 1500 MiB of GPU memory, and its share is 1024 MiB";
     assert!(!login.success && login.stdout.contains(reason), "{login:?}");
     job.says(reason);

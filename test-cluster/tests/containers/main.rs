@@ -16,7 +16,7 @@ pub fn setup() -> Setup {
 }
 
 /// With a watchdog, and with a job that fills the first card, so that the next share is on the second.
-/// The user gets a home and a shell, and the folder `image` has a small system with `cuda-client`.
+/// The user gets a home and a shell, and the folder `image` has a small system with `gpu-client`.
 pub fn start(setup: Setup) -> Cluster {
     let cluster = setup.prepare();
     cluster.own_etc();
@@ -27,7 +27,7 @@ pub fn start(setup: Setup) -> Cluster {
              mkdir {ROOT}/proc; mount -t proc proc {ROOT}/proc
              mknod -m 666 /dev/fuse c 10 229
              mkdir -p image/{{bin,dev,etc,proc,run,sys,tmp,var/tmp,data}} data; touch data/file
-             for program in $(type -P sh env ls cuda-client); do
+             for program in $(type -P sh env ls gpu-client); do
                cp $program image/bin; ldd $program | grep -o '/[^ ]*' | xargs cp -L --parents -t image
              done
              cp -L --parents /lib/*/libdl.so.2 image
@@ -43,7 +43,7 @@ pub fn start(setup: Setup) -> Cluster {
 
 /// A job with 1,024 MiB, of which a process outside any container holds 500.
 pub fn half_full<'a>(cluster: &'a Cluster, options: &str, script: &str) -> Job<'a, Cluster> {
-    let hold = "cuda-client alloc:400 hold >$SLURM_JOB_ID.held & until [ -s $SLURM_JOB_ID.held ]; do sleep 0.05; done";
+    let hold = "gpu-client alloc:400 hold >$SLURM_JOB_ID.held & until [ -s $SLURM_JOB_ID.held ]; do sleep 0.05; done";
     let job = cluster.submit_script(
         &format!("--gres=gpu_mem:1G {options}"),
         &format!("{hold}\n{script}"),
@@ -53,7 +53,7 @@ pub fn half_full<'a>(cluster: &'a Cluster, options: &str, script: &str) -> Job<'
 }
 
 /// What to run beside [`half_full`]'s process.
-pub const PROBE: &str = "cuda-client alloc:500 alloc:400 sizes uuids";
+pub const PROBE: &str = "gpu-client alloc:500 alloc:400 sizes uuids";
 
 /// The probe had the job's card, saw the share as its size, and had one limit with the rest of the job.
 #[track_caller]

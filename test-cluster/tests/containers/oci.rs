@@ -27,7 +27,7 @@ fn a_share_holds_in_podman() {
         assert_is_held(&job.output());
         job.finish();
     }
-    let outside = cluster.user(&format!("{podman} {image} cuda-client alloc:2000"));
+    let outside = cluster.user(&format!("{podman} {image} gpu-client alloc:2000"));
     assert_eq!(outside.ok(), "ok");
 }
 

@@ -8,7 +8,7 @@ use crate::usual;
 
 /// It leaves this much of the card.
 fn hog(bench: &Workbench, left_mib: u64) -> Client {
-    let mut hog = Client::start(bench.command("cuda-client").arg("-"));
+    let mut hog = Client::start(bench.command("gpu-client").arg("-"));
     assert_eq!(hog.ask(&format!("leave:{left_mib}")), "ok");
     hog
 }

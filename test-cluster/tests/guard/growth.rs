@@ -25,7 +25,7 @@ fn a_stack_or_heap_limit_that_does_not_fit_is_refused_before_the_card_is_touched
 fn a_library_is_refused_where_it_can_be_and_otherwise_counted() {
     let run = |loading: &str, words: &str| {
         let ran = usual().sh(&format!(
-            "CUDA_MODULE_LOADING={loading} sgpumem run --limit 1G cuda-client {words} | xargs"
+            "CUDA_MODULE_LOADING={loading} sgpumem run --limit 1G gpu-client {words} | xargs"
         ));
         (ran.stdout, ran.stderr)
     };

@@ -55,7 +55,7 @@ fn a_limit_above_the_card_reports_the_card() {
 
 #[test]
 fn a_refusal_is_explained_once() {
-    let ran = usual().sh("sgpumem run --limit 1G cuda-client alloc:500 alloc:600 alloc:600");
+    let ran = usual().sh("sgpumem run --limit 1G gpu-client alloc:500 alloc:600 alloc:600");
     assert_eq!(
         ran.stderr,
         "gpu_mem: out of GPU memory: this job's share is 1024 MiB, of which it uses 800, and it asked for \
@@ -82,7 +82,7 @@ fn contexts_count_and_take_their_memory_with_them() {
 
 #[test]
 fn a_tiny_limit_refuses_the_context_and_says_so() {
-    let ran = usual().sh("sgpumem run --limit 100 cuda-client alloc:1");
+    let ran = usual().sh("sgpumem run --limit 100 gpu-client alloc:1");
     assert_eq!(ran.stdout, "oom");
     assert!(
         ran.stderr.contains(
@@ -214,7 +214,7 @@ fn only_the_second_gpu_is_visible() {
     ));
     let visible = "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1";
     let ran = bench.sh(&format!(
-        "{visible} sgpumem run --limit 1G cuda-client mapped:600 mapped:200 sizes:1"
+        "{visible} sgpumem run --limit 1G gpu-client mapped:600 mapped:200 sizes:1"
     ));
     assert_eq!(ran.ok(), "ok\noom\n124/1024 1024 124/1024 124/1024");
 }

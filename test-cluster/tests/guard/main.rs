@@ -3,6 +3,7 @@
 mod captures;
 mod full_card;
 mod growth;
+mod hsa;
 mod limits;
 mod manners;
 mod processes;
@@ -12,10 +13,10 @@ mod two_cards;
 use serde_json::json;
 use test_cluster::{Workbench, driver};
 
-/// The ways in which `cuda-client` finds the driver's functions.
+/// The ways in which `gpu-client` finds the driver's functions.
 const ROUTES: [&str; 4] = ["", "dlsym", "per-thread", "old-resolver"];
 
-/// `cuda-client`'s words for each kind of memory that is charged.
+/// `gpu-client`'s words for each kind of memory that is charged.
 const KINDS: [&str; 14] = [
     "alloc",
     "pitched",
@@ -47,7 +48,7 @@ fn usual() -> Workbench {
 fn the_drivers_rules() {
     let bench = usual();
     let printed = bench
-        .sh("cp $LD_LIBRARY_PATH/{cuda-client,driver-rules} bin && driver-rules")
+        .sh("cp $LD_LIBRARY_PATH/{gpu-client,driver-rules} bin && driver-rules")
         .ok();
     assert!(
         printed.matches("ok: ").count() > 30 && !printed.contains("skipped: "),
@@ -55,12 +56,12 @@ fn the_drivers_rules() {
     );
 }
 
-/// What `cuda-client` answers under `sgpumem run`, on one line.
+/// What `gpu-client` answers under `sgpumem run`, on one line.
 #[track_caller]
 fn under(bench: &Workbench, limit: &str, words: &str) -> String {
     bench
         .sh(&format!(
-            "sgpumem run --limit {limit} -- cuda-client {words}"
+            "sgpumem run --limit {limit} -- gpu-client {words}"
         ))
         .ok()
         .replace('\n', " ")

@@ -45,7 +45,7 @@ fn it_adds_no_thread_handler_descriptor_or_umask() {
     };
     assert_eq!(
         traits(bench.client(1024)),
-        traits(Client::start(bench.command("cuda-client").arg("-")))
+        traits(Client::start(bench.command("gpu-client").arg("-")))
     );
 }
 
@@ -107,7 +107,7 @@ fn it_exports_only_what_it_wraps() {
 #[test]
 fn with_no_terms_it_passes_everything_on() {
     let ran = usual().sh(&format!(
-        "LD_PRELOAD={:?} cuda-client alloc:20000 sizes",
+        "LD_PRELOAD={:?} gpu-client alloc:20000 sizes",
         built("common/libgpu_mem_guard.so")
     ));
     assert_eq!(ran.ok(), "ok\n4276/24576 24576 4276/24576 4276/24576");

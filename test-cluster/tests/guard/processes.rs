@@ -11,8 +11,8 @@ use crate::{under, usual};
 #[test]
 fn one_limit_covers_every_process() {
     let bench = usual();
-    let script = "cuda-client alloc:1000 hold >first & until [ -s first ]; do sleep 0.05; done
-                  cuda-client alloc:450 alloc:448 100>&-; kill $!";
+    let script = "gpu-client alloc:1000 hold >first & until [ -s first ]; do sleep 0.05; done
+                  gpu-client alloc:450 alloc:448 100>&-; kill $!";
     fs::write(bench.path("job.sh"), script).unwrap();
     assert_eq!(
         bench.sh("sgpumem run --limit 2G bash job.sh").ok(),
@@ -23,7 +23,7 @@ fn one_limit_covers_every_process() {
 #[test]
 fn a_step_is_held_to_its_own_share_and_to_the_jobs() {
     let bench = usual();
-    let step = |step, mib| Client::start(bench.in_step("cuda-client", 2048, step, mib).arg("-"));
+    let step = |step, mib| Client::start(bench.in_step("gpu-client", 2048, step, mib).arg("-"));
     let (mut small, mut sibling, mut whole) = (step(1, 1024), step(1, 1024), step(2, 2048));
     assert_eq!(small.ask("alloc:726 alloc:400"), "oom ok");
     assert_eq!(
@@ -32,7 +32,7 @@ fn a_step_is_held_to_its_own_share_and_to_the_jobs() {
     );
     assert_eq!(whole.ask("alloc:750 alloc:748"), "oom ok");
     assert_eq!(sibling.ask("alloc:2"), "oom");
-    let inner = "sgpumem run --limit 1G sgpumem run --limit 8G cuda-client sizes";
+    let inner = "sgpumem run --limit 1G sgpumem run --limit 8G gpu-client sizes";
     assert!(usual().sh(inner).ok().starts_with("724/1024"));
 }
 
@@ -122,7 +122,7 @@ fn a_thousand_kills_among_eight_processes_that_allocate_fork_and_exec() {
         let mut command = bench.in_step("bash", LIMIT, 0, LIMIT);
         Client::start(command.args([
             "-c",
-            &format!("exec cuda-client churn:progress{worker} >/dev/null 2>>refusals"),
+            &format!("exec gpu-client churn:progress{worker} >/dev/null 2>>refusals"),
         ]))
     };
     let mut workers: Vec<_> = (0..8).map(|worker| start(worker, worker)).collect();

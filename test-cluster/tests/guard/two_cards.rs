@@ -38,9 +38,9 @@ impl Job {
         Self { bench, terms }
     }
 
-    /// `cuda-client` works on the first card that is `visible`.
+    /// `gpu-client` works on the first card that is `visible`.
     fn client(&self, visible: &str) -> Client {
-        let mut command = self.bench.guarded("cuda-client", &self.terms);
+        let mut command = self.bench.guarded("gpu-client", &self.terms);
         command
             .env("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
             .env("CUDA_VISIBLE_DEVICES", visible);
@@ -119,7 +119,7 @@ fn a_call_is_charged_to_the_card_that_it_names_whichever_is_current() {
 #[test]
 fn a_refusal_names_its_card_and_is_noted_in_that_cards_ledger() {
     let job = Job::new();
-    let ran = job.sh("CUDA_VISIBLE_DEVICES=1 cuda-client alloc:100 alloc:900");
+    let ran = job.sh("CUDA_VISIBLE_DEVICES=1 gpu-client alloc:100 alloc:900");
     let said = format!("share of {} is 1024 MiB, of which it uses 400", uuid(1));
     assert!(ran.stderr.contains(&said), "{ran:?}");
     let peak_and_needed = ["card0", "card1"].map(|name| {
@@ -152,7 +152,7 @@ fn a_card_that_is_not_the_jobs_counts_against_its_first() {
 fn run_lowers_the_limit_of_each_card() {
     let job = Job::new();
     let room = |card| {
-        let run = "sgpumem run --limit 1500 cuda-client room";
+        let run = "sgpumem run --limit 1500 gpu-client room";
         job.sh(&format!("CUDA_VISIBLE_DEVICES={card} {run}")).ok()
     };
     assert_eq!([0, 1].map(room), ["1200", "724"]);

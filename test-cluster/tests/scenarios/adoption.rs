@@ -81,7 +81,7 @@ fn config_invents_neither_a_gpu_nor_a_size() {
         .stock(GRES_TYPES)
         .prepare();
     for (options, refusal) in [
-        ("--node cpu1", "no NVIDIA GPU was found"),
+        ("--node cpu1", "no NVIDIA or AMD GPU was found"),
         ("--node n1", "--size a100=SIZE --size t4=SIZE"),
         ("--node n1 --size a100=40,t4=15G", "did you mean 40G?"),
         ("--node n1 --stand-ins", "gives n1 GPUs already"),

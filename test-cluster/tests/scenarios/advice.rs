@@ -9,7 +9,7 @@ fn a_job_is_told_its_peak_once() {
     let cluster = setup(2).start();
     let job = cluster.submit_script(
         "--gres=gpu_mem:4G",
-        "srun cuda-client alloc:900 free alloc:100 >/dev/null",
+        "srun gpu-client alloc:900 free alloc:100 >/dev/null",
     );
     job.finish();
     let line = "gpu_mem: peak GPU memory use was 1000 MiB of the 4096 MiB requested; --gres=gpu_mem:1100M would do";
@@ -42,10 +42,7 @@ fn usage_shows_running_and_finished_jobs() {
     let cluster = setup(2).site("PeakInAdminComment=yes").start();
     let job = cluster.submit_script(
         "-N2 --gres=gpu_mem:4G",
-        &format!(
-            "cuda-client alloc:1900 >/dev/null; {}",
-            holding("alloc:400")
-        ),
+        &format!("gpu-client alloc:1900 >/dev/null; {}", holding("alloc:400")),
     );
     let (id, rows) = (&job.runs().id, "| tail -n +2 | tr -s ' '");
     let expected = format!("{id} n1 4096 500 2000 gpu_mem:2200M\n{id} n2 4096 ? ? -");
@@ -74,7 +71,7 @@ fn usage_shows_running_and_finished_jobs() {
 #[test]
 fn after_a_refusal_the_suggested_share_is_enough() {
     let cluster = setup(1).site("PeakInAdminComment=yes").start();
-    let work = "cuda-client alloc:1000 alloc:4500 2>/dev/null";
+    let work = "gpu-client alloc:1000 alloc:4500 2>/dev/null";
     let job = cluster.submit_script("--gres=gpu_mem:4G", work);
     let usage = format!(
         "sgpumem usage {} | awk 'END {{ print $(NF-1), $NF }}'",
@@ -94,7 +91,7 @@ fn after_a_refusal_the_suggested_share_is_enough() {
     // The tenth to spare would pass these cards of 8 GiB.
     let said = |mib| {
         cluster
-            .user(&format!("srun --gres=gpu_mem:4G cuda-client alloc:{mib}"))
+            .user(&format!("srun --gres=gpu_mem:4G gpu-client alloc:{mib}"))
             .stderr
     };
     assert!(said(8000).ends_with("--gres=gpu_mem:8G or more"));
@@ -104,7 +101,7 @@ fn after_a_refusal_the_suggested_share_is_enough() {
 #[test]
 fn a_refusal_on_another_node_is_not_advised_away() {
     let cluster = setup(2).start();
-    let step = "srun sh -c 'cuda-client alloc:$((100 + SLURM_NODEID * 4900))' >/dev/null";
+    let step = "srun sh -c 'gpu-client alloc:$((100 + SLURM_NODEID * 4900))' >/dev/null";
     let job = cluster.submit_script("-N2 --gres=gpu_mem:4G", step);
     job.finish();
     let output = job.output();

@@ -7,7 +7,7 @@ use test_cluster::{
     slurm_lacks_hwloc,
 };
 
-const ASK_CUDA: &str = "cuda-client uuids";
+const ASK_CUDA: &str = "gpu-client uuids";
 
 #[track_caller]
 fn really_on(job: &Job<Cluster>) -> String {
@@ -473,7 +473,7 @@ fn a_sick_driver_or_changed_hardware_is_named() {
         ),
         (
             listed(two_sliced(2, "3g.20gb", 19968)),
-            "the MIG layout has changed",
+            "its slices or partitions have changed",
         ),
         (
             typed.our_gpu_plugin().driver(machine([
@@ -482,7 +482,7 @@ fn a_sick_driver_or_changed_hardware_is_named() {
             ])),
             "but it is a nvidia_l4",
         ),
-        (unordered, "NVML's order"),
+        (unordered, "the driver's order"),
         (
             found(two()).gres_conf("AutoDetect=nvml\nName=gpu File=/dev/nvidia[1-2]"),
             "/dev/nvidia2, which is no whole GPU",

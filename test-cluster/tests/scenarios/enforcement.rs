@@ -1,21 +1,31 @@
 //! The guard in jobs, and the watchdog on the node.
 
-use serde_json::json;
-use test_cluster::driver::{equal_cards, with};
-use test_cluster::{Cluster, Hosts, Job, ROOT, Setup};
+use test_cluster::{Cluster, Hosts, Job, ROOT, Setup, Vendor, for_each_vendor};
+
+for_each_vendor!(
+    a_job_sees_its_share_and_is_refused_past_it,
+    one_limit_covers_the_script_and_its_steps,
+    every_way_past_the_guard_ends_that_process_and_no_other,
+    a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is,
+    the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers,
+    a_grant_of_two_cards_is_watched_and_reported_card_by_card,
+);
 
 /// A background process that holds memory for as long as its job.
 pub fn holding(words: &str) -> String {
     format!(
-        "cuda-client {words} hold >$SLURM_JOB_ID.held & until [ -s $SLURM_JOB_ID.held ]; do sleep 0.05; done"
+        "gpu-client {words} hold >$SLURM_JOB_ID.held & until [ -s $SLURM_JOB_ID.held ]; do sleep 0.05; done"
     )
 }
 
 /// Cards of 8 GiB, on which a context takes 100 MiB.
+pub fn setup_for(vendor: Vendor, nodes: u32) -> Setup {
+    vendor.setup(nodes, 2, 8192, 100).spank()
+}
+
+/// For what is the same whoever made the cards.
 pub fn setup(nodes: u32) -> Setup {
-    Setup::equal(nodes, 2, 8192)
-        .driver(with(equal_cards(2, 8192), "context_mib", json!(100)))
-        .spank()
+    setup_for(Vendor::Nvidia, nodes)
 }
 
 pub fn watched(setup: Setup) -> Cluster {
@@ -38,24 +48,30 @@ pub fn loses_a_process(job: &Job<Cluster>, reason: &str) {
     job.runs();
 }
 
-#[test]
-fn a_job_sees_its_share_and_is_refused_past_it() {
-    let cluster = setup(1).start();
-    let ran = cluster.user("LD_PRELOAD=libm.so.6 srun --gres=gpu_mem:1G sh -c 'echo ${LD_PRELOAD##*/}; cuda-client alloc:900 alloc:100 sizes sizes:1'");
+fn a_job_sees_its_share_and_is_refused_past_it(vendor: Vendor) {
+    let cluster = setup_for(vendor, 1).start();
+    let ran = cluster.user("LD_PRELOAD=libm.so.6 srun --gres=gpu_mem:1G sh -c 'echo ${LD_PRELOAD##*/}; gpu-client alloc:900 alloc:100 sizes sizes:1'");
     assert!(
         ran.stderr
             .contains("this job's share is 1024 MiB, of which it uses 1000"),
         "{ran:?}"
     );
-    let expected = "libgpu_mem_guard.so:libm.so.6\nok\noom\n24/1024 1024 24/1024 24/1024\n24/1024 1024 8192/8192 8192/8192";
-    assert_eq!(ran.ok(), expected);
+    // NVML has the share as the size of the job's card, and the other card as it is.
+    let [own, other] = match vendor {
+        Vendor::Nvidia => [" 24/1024 24/1024", " 8192/8192 8192/8192"],
+        Vendor::Amd => ["", ""],
+    };
+    let sizes = format!("24/1024 1024{own}\n24/1024 1024{other}");
+    assert_eq!(
+        ran.ok(),
+        format!("libgpu_mem_guard.so:libm.so.6\nok\noom\n{sizes}")
+    );
 }
 
-#[test]
-fn one_limit_covers_the_script_and_its_steps() {
-    let cluster = setup(1).start();
+fn one_limit_covers_the_script_and_its_steps(vendor: Vendor) {
+    let cluster = setup_for(vendor, 1).start();
     let script = format!(
-        "{}\nsrun cuda-client alloc:850 alloc:848 2>/dev/null\nsrun --gres=gpu_mem:500 cuda-client alloc:402 alloc:400 2>/dev/null",
+        "{}\nsrun gpu-client alloc:850 alloc:848 2>/dev/null\nsrun --gres=gpu_mem:500 gpu-client alloc:402 alloc:400 2>/dev/null",
         holding("alloc:1000")
     );
     assert_eq!(
@@ -67,7 +83,7 @@ fn one_limit_covers_the_script_and_its_steps() {
     );
 
     // With no script on the node, only Slurm's own record tells a step its job's share.
-    let step = "srun --overlap --gres=gpu_mem:800 cuda-client";
+    let step = "srun --overlap --gres=gpu_mem:800 gpu-client";
     let script = format!(
         "{step} alloc:600 hold >first & until [ -s first ]; do sleep 0.05; done; {step} alloc:226 alloc:224; kill $!"
     );
@@ -95,18 +111,18 @@ fn a_job_with_no_share_gets_no_guard_even_from_inside_one() {
     );
 }
 
-#[test]
-fn every_way_past_the_guard_ends_that_process_and_no_other() {
-    let cluster = watched(setup(1));
+fn every_way_past_the_guard_ends_that_process_and_no_other(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1));
     let neighbour = cluster.submit_script("--gres=gpu_mem:500", &holding("alloc:400"));
     neighbour.runs();
-    let greedy = "cuda-client alloc:700 hold";
+    let greedy = "gpu-client alloc:700 hold";
+    let (on_own, on_other) = (vendor.on_card(0), vendor.on_card(1));
     let tricks = [
         format!("env -u LD_PRELOAD {greedy}"),
         format!("SLURM_GPU_MEM_GUARD=version:2,step:0,card:,job_mib:9999,step_mib:9999,ledger:/ SLURM_GPU_MEM_ON_NODE=9999 SLURM_JOB_ID={} {greedy}", neighbour.id),
-        format!("(env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH CUDA_VISIBLE_DEVICES=1 setsid {ROOT}/bin/{greedy} &) </dev/null &>/dev/null"),
-        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*ledger:}; cuda-client alloc:400 hold & cuda-client alloc:400 hold &".to_owned(),
-        "cuda-client bypass alloc:700 hold".to_owned(),
+        format!("(env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH {on_own} setsid {ROOT}/bin/{greedy} &) </dev/null &>/dev/null"),
+        "truncate -s 0 ${SLURM_GPU_MEM_GUARD##*ledger:}; gpu-client alloc:400 hold & gpu-client alloc:400 hold &".to_owned(),
+        "gpu-client bypass alloc:700 hold".to_owned(),
     ];
     let jobs: Vec<_> = tricks
         .iter()
@@ -114,7 +130,7 @@ fn every_way_past_the_guard_ends_that_process_and_no_other() {
         .collect();
     let elsewhere = cluster.submit_script(
         "--gres=gpu_mem:500",
-        "CUDA_VISIBLE_DEVICES=1 cuda-client alloc:200 hold",
+        &format!("{on_other} gpu-client alloc:200 hold"),
     );
     for job in &jobs {
         loses_a_process(job, "MiB of GPU memory, and its share is 500 MiB");
@@ -127,17 +143,19 @@ fn every_way_past_the_guard_ends_that_process_and_no_other() {
     loses_a_process(&elsewhere, "on a GPU that is not its own");
     // The neighbour's, and one of the two that shared no ledger.
     cluster.wait_for(
-        "ps -o args= -C cuda-client | uniq -c | xargs | grep -x '2 cuda-client alloc:400 hold'",
+        "ps -o args= -C gpu-client | uniq -c | xargs | grep -x '2 gpu-client alloc:400 hold'",
     );
     neighbour.finish();
 }
 
-#[test]
-fn a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is() {
-    let cluster = watched(setup(1).constrain_devices());
+fn a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1).constrain_devices());
     let job = cluster.submit("--gres=gpu_mem:500");
     let stranger = cluster
-        .admin("CUDA_VISIBLE_DEVICES=1 cuda-client alloc:700 hold &>/dev/null & echo $!")
+        .admin(&format!(
+            "{} gpu-client alloc:700 hold &>/dev/null & echo $!",
+            vendor.on_card(0)
+        ))
         .ok();
     cluster.wait_with(
         "watch-n1",
@@ -147,13 +165,21 @@ fn a_process_in_the_jobs_cgroup_counts_whoever_its_parent_is() {
     loses_a_process(&job, "it uses 800 MiB");
 }
 
-#[test]
-fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers() {
-    let cluster = watched(setup(1).site(&format!("MetricsFile={ROOT}/work/gpu.prom")));
+fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1).site(&format!("MetricsFile={ROOT}/work/gpu.prom")));
     let at_its_limit = cluster.submit_script("--gres=gpu_mem:1G", &holding("alloc:924"));
     let whole = cluster.submit_script("--gres=gpu:1", &holding("alloc:8000"));
-    assert_eq!([at_its_limit.card(), whole.card()], ["0", "1"]);
-    let stranger = cluster.user(&format!("SLURM_JOB_ID={} CUDA_VISIBLE_DEVICES=1 cuda-client alloc:3000 hold &>/dev/null & echo $!", at_its_limit.id)).ok();
+    assert_eq!(
+        [&at_its_limit, &whole].map(|job| vendor.card_of(job)),
+        ["0", "1"]
+    );
+    let stranger = cluster
+        .user(&format!(
+            "SLURM_JOB_ID={} {} gpu-client alloc:3000 hold &>/dev/null & echo $!",
+            at_its_limit.id,
+            vendor.on_card(0)
+        ))
+        .ok();
     let logged = |words: &str| {
         cluster.wait_with(
             "watch-n1",
@@ -173,14 +199,17 @@ fn the_watchdog_outlasts_restarts_and_errors_and_only_reports_strangers() {
         .admin(&format!("touch {ROOT}/driver/state/failing"))
         .ok();
     cluster.start_watchdog("n1");
-    logged("NVML failed to list the processes of GPU 0");
+    // AMD's files have no way to fail.
+    if vendor == Vendor::Nvidia {
+        logged("NVML failed to list the processes of GPU 0");
+    }
     cluster
         .admin(&format!("rm {ROOT}/driver/state/failing"))
         .ok();
     loses_a_process(&greedy, "it uses 800 MiB");
     greedy.finish();
 
-    let card = "{gpu=\"0\",uuid=\"GPU-00000000-0000-0000-0000-000000000000\"}";
+    let card = format!("{{gpu=\"0\",uuid=\"{}\"}}", vendor.uuid(0));
     for sample in [
         "jobs_stopped_total 0".to_owned(),
         "processes_ended_total 1".to_owned(),
@@ -264,13 +293,13 @@ fn edit_records_and_go(cluster: &Cluster, job: &Job<Cluster>, edit: &str) {
 }
 
 /// The scheduler gives a share of one card, so this adds the second as slurmstepd would record it.
-fn with_both_cards<'a>(cluster: &'a Cluster, script: &str) -> Job<'a, Cluster> {
-    let uuid = "GPU-01000000-0000-0000-0000-000000000000";
+fn with_both_cards<'a>(vendor: Vendor, cluster: &'a Cluster, script: &str) -> Job<'a, Cluster> {
+    let uuid = vendor.uuid(1);
     let terms = format!(
         "SLURM_GPU_MEM_GUARD+=,card:{uuid},job_mib:1024,step_mib:1024,ledger:${{SLURM_GPU_MEM_GUARD##*ledger:}}.1"
     );
     let job = held_back(cluster, &format!("{terms}; {script}"));
-    assert_eq!(job.card(), "0");
+    assert_eq!(vendor.card_of(&job), "0");
     let add_card = format!(r#"sed -i 's/}}]/}},{{"uuid":"{uuid}","mib":1024}}]/' share"#);
     edit_records_and_go(
         cluster,
@@ -280,12 +309,15 @@ fn with_both_cards<'a>(cluster: &'a Cluster, script: &str) -> Job<'a, Cluster> {
     job
 }
 
-#[test]
-fn a_grant_of_two_cards_is_watched_and_reported_card_by_card() {
-    let cluster = watched(setup(1).site(&format!("MetricsFile={ROOT}/work/gpu.prom")));
+fn a_grant_of_two_cards_is_watched_and_reported_card_by_card(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1).site(&format!("MetricsFile={ROOT}/work/gpu.prom")));
+    let on_second = vendor.on_card(1);
     let job = with_both_cards(
+        vendor,
         &cluster,
-        "cuda-client alloc:900 hold >first & CUDA_VISIBLE_DEVICES=1 cuda-client alloc:600 alloc:600 hold &>second",
+        &format!(
+            "gpu-client alloc:900 hold >first & {on_second} gpu-client alloc:600 alloc:600 hold &>second"
+        ),
     );
     let id = &job.id;
     for (card, mib) in [(0, 1000u64), (1, 700)] {
@@ -301,10 +333,14 @@ fn a_grant_of_two_cards_is_watched_and_reported_card_by_card() {
 
     // It is within its total of 2 GiB, but not within its share of the second card.
     let lopsided = with_both_cards(
+        vendor,
         &cluster,
-        "CUDA_VISIBLE_DEVICES=1 cuda-client bypass alloc:1200 hold",
+        &format!("{on_second} gpu-client bypass alloc:1200 hold"),
     );
-    loses_a_process(&lopsided, "it uses 1300 MiB of GPU memory on GPU-01");
+    loses_a_process(
+        &lopsided,
+        &format!("it uses 1300 MiB of GPU memory on {}", vendor.uuid(1)),
+    );
     job.finish();
     let output = job.output();
     let lines = output

@@ -1,16 +1,19 @@
 //! Jobs that are over their share through growth that nothing could refuse, or by only a little.
 
-use serde_json::json;
-use test_cluster::driver::{equal_cards, with};
-use test_cluster::{Cluster, Hosts, Job, Setup};
+use test_cluster::{Cluster, Hosts, Job, Vendor, for_each_vendor};
 
 use crate::enforcement::{holding, is_ended_with, loses_a_process, watched};
 
+for_each_vendor!(
+    a_job_whose_calls_all_succeeded_stays_until_a_neighbour_needs_the_room,
+    a_job_that_frees_its_excess_goes_on_as_before,
+    twenty_small_excesses_leave_a_neighbour_its_whole_share,
+);
+
 const WARNING: &str = "Its next allocation will be refused";
 
-fn one_card(context_mib: u64) -> Cluster {
-    let machine = with(equal_cards(1, 8192), "context_mib", json!(context_mib));
-    watched(Setup::equal(1, 1, 8192).driver(machine).spank())
+fn one_card(vendor: Vendor, context_mib: u64) -> Cluster {
+    watched(vendor.setup(1, 1, 8192, context_mib).spank())
 }
 
 /// Once the watchdog has ended this job's process, it has also judged every job that was over before it.
@@ -24,19 +27,19 @@ fn wait_for_warning(job: &Job<Cluster>) {
     job.says(WARNING);
 }
 
-/// Its launch takes 792 MiB of stack, after which it holds 4,392 in a share of 4,096.
-#[test]
-fn a_job_whose_calls_all_succeeded_stays_until_a_neighbour_needs_the_room() {
-    let cluster = one_card(100);
+/// It holds 3,602 MiB of a share of 4,096, and then its launch takes about 800 for the stack.
+fn a_job_whose_calls_all_succeeded_stays_until_a_neighbour_needs_the_room(vendor: Vendor) {
+    let cluster = one_card(vendor, 100);
     let script = "mkfifo grown sibling
-                  cuda-client tiny - <>sibling >sibling.out 2>/dev/null &
+                  gpu-client alloc:2 - <>sibling >sibling.out 2>/dev/null &
                   until [ -s sibling.out ]; do sleep 0.05; done
-                  cuda-client kernel:4 alloc:3400 launch - <>grown >grown.out 2>/dev/null &";
+                  gpu-client kernel:4 alloc:3400 launch - <>grown >grown.out 2>/dev/null &";
     let job = cluster.submit_script("--gres=gpu_mem:4G", script);
     let neighbour = cluster.submit("--gres=gpu_mem:3500");
     wait_for_warning(&job);
     assert!(
-        job.output().contains("has grown to 4393 MiB"),
+        job.output()
+            .contains(&format!("has grown to {} MiB", 3602 + vendor.stack_mib())),
         "{}",
         job.output()
     );
@@ -59,16 +62,15 @@ fn a_job_whose_calls_all_succeeded_stays_until_a_neighbour_needs_the_room() {
     newcomer.finish();
 }
 
-#[test]
-fn a_job_that_frees_its_excess_goes_on_as_before() {
-    let cluster = one_card(100);
+fn a_job_that_frees_its_excess_goes_on_as_before(vendor: Vendor) {
+    let cluster = one_card(vendor, 100);
     let script =
-        "mkfifo words; cuda-client kernel:4 alloc:3500 launch - <>words >answers 2>/dev/null &";
+        "mkfifo words; gpu-client kernel:4 alloc:3500 launch - <>words >answers 2>/dev/null &";
     let job = cluster.submit_script("--gres=gpu_mem:4G", script);
     wait_for_warning(&job);
     // As PyTorch does at a refusal, it empties its cache and tries again at once.
     cluster
-        .user("printf '%s\\n' alloc:2 free alloc:3200 >words")
+        .user("printf '%s\\n' alloc:2 free alloc:3100 >words")
         .ok();
     cluster.wait_for("xargs <answers | grep -x 'ok ok ok oom ok ok'");
     let neighbour = cluster.submit("--gres=gpu_mem:3996");
@@ -82,9 +84,8 @@ fn a_job_that_frees_its_excess_goes_on_as_before() {
     );
 }
 
-#[test]
-fn twenty_small_excesses_leave_a_neighbour_its_whole_share() {
-    let cluster = one_card(0);
+fn twenty_small_excesses_leave_a_neighbour_its_whole_share(vendor: Vendor) {
+    let cluster = one_card(vendor, 0);
     let small = |_| cluster.submit_script("--gres=gpu_mem:100", &holding("bypass alloc:228"));
     let jobs: Vec<_> = (0..20).map(small).collect();
     jobs.iter().for_each(|job| _ = job.runs());

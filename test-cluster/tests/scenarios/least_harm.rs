@@ -1,10 +1,17 @@
 //! The watchdog ends processes before it cancels a job, and the job's user learns why.
 
-use test_cluster::{Cluster, Hosts, Job};
+use test_cluster::{Cluster, Hosts, Job, Vendor, for_each_vendor};
 
-use crate::enforcement::{holding, is_ended_with, loses_a_process, setup, watched};
+use crate::enforcement::{holding, is_ended_with, loses_a_process, setup, setup_for, watched};
 
-const GREEDY: &str = "cuda-client bypass alloc:700 hold";
+for_each_vendor!(
+    the_process_that_took_the_job_over_ends_and_the_others_never_notice,
+    a_job_that_keeps_coming_back_is_cancelled_and_one_in_bursts_is_caught,
+    a_job_with_no_share_is_stopped_only_on_a_shared_card,
+    a_whole_gpu_is_its_jobs_even_while_a_share_lingers_on_it,
+);
+
+const GREEDY: &str = "gpu-client bypass alloc:700 hold";
 const CAUSE: &str = "it uses 800 MiB of GPU memory, and its share is 500 MiB";
 
 /// `name` is as squeue gives it, such as `7_2` or `7+1`.
@@ -21,12 +28,11 @@ fn taking_orders(name: &str, how: &str) -> String {
     )
 }
 
-#[test]
-fn the_process_that_took_the_job_over_ends_and_the_others_never_notice() {
-    let cluster = watched(setup(1));
+fn the_process_that_took_the_job_over_ends_and_the_others_never_notice(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1));
     let script = [
-        taking_orders("trainer", "cuda-client alloc:100"),
-        taking_orders("helper", "cuda-client bypass alloc:500"),
+        taking_orders("trainer", "gpu-client alloc:100"),
+        taking_orders("helper", "gpu-client bypass alloc:500"),
     ];
     let job = cluster.submit_script("--gres=gpu_mem:1G", &script.join("\n"));
     let id = &job.runs().id;
@@ -38,7 +44,7 @@ fn the_process_that_took_the_job_over_ends_and_the_others_never_notice() {
     cluster.wait_for("sgpumem usage -- 1 | awk '$4 == 800'");
 
     let newcomer = format!(
-        "cp $(command -v cuda-client) $'a\\nb%s'; srun --jobid={id} --overlap env -u LD_PRELOAD ./a?b%s alloc:300 hold"
+        "cp $(command -v gpu-client) $'a\\nb%s'; srun --jobid={id} --overlap env -u LD_PRELOAD ./a?b%s alloc:300 hold"
     );
     cluster.user(&newcomer).refused("Killed");
     loses_a_process(&job, r#""a\nb%s", which took"#);
@@ -56,11 +62,10 @@ fn the_process_that_took_the_job_over_ends_and_the_others_never_notice() {
     job.says("was 1200 MiB of the 1024 MiB requested, so a process was ended");
 }
 
-#[test]
-fn a_job_that_keeps_coming_back_is_cancelled_and_one_in_bursts_is_caught() {
-    let cluster = watched(setup(1));
+fn a_job_that_keeps_coming_back_is_cancelled_and_one_in_bursts_is_caught(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1));
     let again = cluster.submit_script("--gres=gpu_mem:500", &format!("while :; do {GREEDY}; done"));
-    let bursts = "while :; do echo alloc:4000; sleep 1.8; echo free; sleep 1.1; done | cuda-client bypass - >/dev/null";
+    let bursts = "while :; do echo alloc:4000; sleep 1.8; echo free; sleep 1.1; done | gpu-client bypass - >/dev/null";
     let bursting = cluster.submit_script("--gres=gpu_mem:500", bursts);
     loses_a_process(&bursting, "it uses 4100 MiB");
     is_ended_with(&again, &format!("job {} is being ended: {CAUSE}", again.id));
@@ -76,7 +81,7 @@ fn a_job_that_keeps_coming_back_is_cancelled_and_one_in_bursts_is_caught() {
 fn the_reason_reaches_srun_and_only_the_guilty_task_of_an_array() {
     let cluster = watched(setup(1));
     // The last task has the id of the whole array.
-    let wrap = "while :; do cuda-client bypass alloc:$((SLURM_ARRAY_TASK_ID * 350)) hold; done";
+    let wrap = "while :; do gpu-client bypass alloc:$((SLURM_ARRAY_TASK_ID * 350)) hold; done";
     let sbatch = format!("sbatch --parsable -a 1-2 --gres=gpu_mem:500 --wrap='{wrap}'");
     let array = cluster.user(&sbatch).ok();
     cluster
@@ -120,22 +125,19 @@ fn the_reason_reaches_a_heterogeneous_job_from_its_second_part() {
         .refused(CAUSE);
 }
 
-fn on_card<'a>(cluster: &'a Cluster, options: &str, card: u32, mib: u32) -> Job<'a, Cluster> {
-    let script = format!(
-        "export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={card}; {}",
-        holding(&format!("alloc:{mib}"))
-    );
+/// `card` is from [`Vendor::on_card`].
+fn on_card<'a>(cluster: &'a Cluster, options: &str, card: &str, mib: u32) -> Job<'a, Cluster> {
+    let script = format!("export {card}; {}", holding(&format!("alloc:{mib}")));
     let job = cluster.submit_script(options, &script);
     job.runs();
     job
 }
 
-#[test]
-fn a_job_with_no_share_is_stopped_only_on_a_shared_card() {
+fn a_job_with_no_share_is_stopped_only_on_a_shared_card(vendor: Vendor) {
     const TRESPASS: &str = "on a GPU that is not its own";
-    let cluster = watched(setup(1));
-    let squatter = on_card(&cluster, "", 0, 8000);
-    let elsewhere = on_card(&cluster, "", 1, 1000);
+    let cluster = watched(setup_for(vendor, 1));
+    let squatter = on_card(&cluster, "", &vendor.on_card(0), 8000);
+    let elsewhere = on_card(&cluster, "", &vendor.on_card(1), 1000);
     // It finds its card full, and waits for the watchdog.
     let share = cluster.submit_script("--gres=gpu_mem:4G", &holding("alloc:3000"));
     loses_a_process(&squatter, TRESPASS);
@@ -146,15 +148,16 @@ fn a_job_with_no_share_is_stopped_only_on_a_shared_card() {
     assert!(admin_comment(&cluster, &squatter.id).contains(TRESPASS));
 
     let script = format!(
-        "{}\nwhile :; do CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0 {GREEDY}; done",
-        holding("alloc:5000")
+        "{}\nwhile :; do {} {GREEDY}; done",
+        holding("alloc:5000"),
+        vendor.on_card(0)
     );
     let whole = cluster.submit_script("--gres=gpu:1", &script);
     is_ended_with(&whole, TRESPASS);
     assert!(!whole.output().contains("5100 MiB"), "{}", whole.output());
     // With no cgroups, Slurm can lose a process that the loop starts just as the job is cancelled.
     cluster.wait_for(&format!(
-        "ps -o args= -C cuda-client | grep -vF '{GREEDY}' | sort | xargs |
+        "ps -o args= -C gpu-client | grep -vF '{GREEDY}' | sort | xargs |
            grep -x '.*alloc:1000 hold .*alloc:3000 hold'"
     ));
     assert_eq!(elsewhere.output(), "");
@@ -162,19 +165,19 @@ fn a_job_with_no_share_is_stopped_only_on_a_shared_card() {
 }
 
 /// As when the steps of a job with a share are slow to end, and Slurm has given its card away.
-#[test]
-fn a_whole_gpu_is_its_jobs_even_while_a_share_lingers_on_it() {
-    let cluster = watched(setup(1));
+fn a_whole_gpu_is_its_jobs_even_while_a_share_lingers_on_it(vendor: Vendor) {
+    let cluster = watched(setup_for(vendor, 1));
     let (share, whole) = (
         cluster.submit("--gres=gpu_mem:1G"),
-        on_card(&cluster, "--gres=gpu:1", 1, 5000),
+        on_card(&cluster, "--gres=gpu:1", &vendor.on_card(1), 5000),
     );
     let grant = format!("/run/slurm-gpu-mem/n1/{}/share", share.runs().id);
+    let [first, second] = [0, 1].map(|card| vendor.uuid(card));
     let moved =
-        format!("sed s/GPU-00/GPU-01/g {grant} >grant && dd conv=notrunc if=grant of={grant}");
+        format!("sed s/{first}/{second}/g {grant} >grant && dd conv=notrunc if=grant of={grant}");
     cluster.admin(&moved).ok();
     loses_a_process(
-        &on_card(&cluster, "", 1, 200),
+        &on_card(&cluster, "", &vendor.on_card(1), 200),
         "on a GPU that is not its own",
     );
     assert_eq!(whole.output(), "");

@@ -99,7 +99,7 @@ fn a_limit_on_gpus_needs_a_counterpart_which_also_bounds_a_retry() {
         .ok();
     cluster.wait_for("scontrol -o show assoc_mgr flags=qos qos=normal | grep gpu_mem=1500");
     let [within, past] = [1200, 1600].map(|mib| {
-        let script = format!("! cuda-client alloc:{mib} | grep -q oom; exit");
+        let script = format!("! gpu-client alloc:{mib} | grep -q oom; exit");
         cluster.submit_script("--gres=gpu_mem:1000 --gpu-mem-retry=8000", &script)
     });
     within.says("requeued with gpu_mem:1500M");

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod advice;
+mod amd_cards;
 mod bad_setups;
 mod changed_cards;
 mod check;
@@ -17,6 +18,7 @@ mod gpu_options;
 mod gpu_plugin;
 mod harness;
 mod hooks;
+mod kernel_cap;
 mod least_harm;
 mod limited_requests;
 mod lost_environment;

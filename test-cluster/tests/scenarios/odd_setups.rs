@@ -79,7 +79,7 @@ fn slices_listed_by_their_card_and_gpu_instance() {
         .start();
     cluster.start_watchdog("n1");
     check(&cluster).ok();
-    let shares = [(); 2].map(|()| cluster.submit_script("--gres=gpu_mem:4G", "cuda-client uuids"));
+    let shares = [(); 2].map(|()| cluster.submit_script("--gres=gpu_mem:4G", "gpu-client uuids"));
     assert_eq!(
         shares.map(|share| cards_named(&share.runs().output())),
         ["0.2", "0.1"]
@@ -113,7 +113,7 @@ fn a_confined_job_beside_a_card_that_slurm_does_not_manage() {
         .start();
     for gres in ["gpu_mem:600", "gpu:1"] {
         let uuids = cluster
-            .user(&format!("srun --gres={gres} cuda-client uuids"))
+            .user(&format!("srun --gres={gres} gpu-client uuids"))
             .ok();
         assert_eq!(cards_named(&uuids), "1");
     }

@@ -29,7 +29,7 @@ fn a_job_cannot_grow_its_ledger() {
     cluster.start_nodes();
     let script = format!(
         "cat /dev/zero >>{LEDGER}; fallocate -n -l 3M {LEDGER}; ln {LEDGER} {FOLDER}/n1/link; du -k {LEDGER} | cut -f 1
-         srun cuda-client alloc:100"
+         srun gpu-client alloc:100"
     );
     let job = cluster.submit_script("--gres=gpu_mem:1G", &script);
     let output = job.runs().output();
@@ -57,7 +57,8 @@ fn where_a_job_gets_no_file_system_its_ledger_is_cut_back_and_a_full_run_harms_n
     let cluster = with_small_folder(setup(1));
     cluster.spawn("n1", "unshare --mount slurmd -D -N n1");
     cluster.wait_for_node("n1");
-    let late = "until [ -e go ]; do sleep 0.05; done; cuda-client alloc:900 alloc:900 >answers 2>/dev/null";
+    let late =
+        "until [ -e go ]; do sleep 0.05; done; gpu-client alloc:900 alloc:900 >answers 2>/dev/null";
     cluster
         .submit_script("--gres=gpu_mem:1G", &format!("({late}) &"))
         .runs();
@@ -139,7 +140,7 @@ fn a_job_with_a_private_tmp_reaches_its_ledger() {
         "AutoBasePath=true\nBasePath=/run/cluster/tmp\n",
     ));
     let script = format!(
-        "{}\ncuda-client alloc:500 alloc:300 2>/dev/null; findmnt -no FSROOT /tmp | tail -n 1",
+        "{}\ngpu-client alloc:500 alloc:300 2>/dev/null; findmnt -no FSROOT /tmp | tail -n 1",
         holding("alloc:500")
     );
     let output = cluster

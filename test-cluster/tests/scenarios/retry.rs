@@ -6,7 +6,7 @@ use test_cluster::{Cluster, Hosts, Job, ROOT, Setup};
 /// Prints its share, and fails unless it gets all that it is told to allocate, one piece after another.
 const TRAIN: &str = r#"#!/bin/bash
 echo "run with $SLURM_GPU_MEM_PER_GPU"
-! cuda-client "$@" | grep -q oom"#;
+! gpu-client "$@" | grep -q oom"#;
 
 fn start() -> Cluster {
     Setup::equal(2, 4, 8000)

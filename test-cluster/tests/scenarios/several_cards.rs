@@ -256,7 +256,7 @@ fn types_and_mig_slices_with_cgroups() {
         .constrain_devices()
         .start();
     let on = |options: &str| -> Vec<_> {
-        let script = format!("set -o pipefail; srun {options} cuda-client uuids | sort");
+        let script = format!("set -o pipefail; srun {options} gpu-client uuids | sort");
         let ran = cluster.user(&script);
         assert!(!ran.stdout.contains("error"), "{ran:?}");
         ran.ok().lines().map(cards_named).collect()
@@ -355,9 +355,9 @@ fn each_card_is_held_watched_and_reported_on_its_own() {
     let cluster = watched(setup);
     let script = format!(
         "{}
-         CUDA_VISIBLE_DEVICES=1 cuda-client alloc:926 alloc:500 sizes:1 2>/dev/null
-         srun --gres=gpu:2,gpu_mem:500 env CUDA_VISIBLE_DEVICES=1 cuda-client alloc:402 alloc:400 2>/dev/null
-         srun --gres=gpu:2,gpu_mem:500 env -u SLURM_GPU_MEM_GUARD CUDA_VISIBLE_DEVICES=1 cuda-client alloc:402 2>/dev/null",
+         CUDA_VISIBLE_DEVICES=1 gpu-client alloc:926 alloc:500 sizes:1 2>/dev/null
+         srun --gres=gpu:2,gpu_mem:500 env CUDA_VISIBLE_DEVICES=1 gpu-client alloc:402 alloc:400 2>/dev/null
+         srun --gres=gpu:2,gpu_mem:500 env -u SLURM_GPU_MEM_GUARD CUDA_VISIBLE_DEVICES=1 gpu-client alloc:402 2>/dev/null",
         holding("alloc:900")
     );
     let job = cluster.submit_script("--gres=gpu:2,gpu_mem:1G", &script);
@@ -386,7 +386,7 @@ fn each_card_is_held_watched_and_reported_on_its_own() {
     cluster.wait_for(&format!("scontrol show job {id} | grep gpu_mem_each=1024"));
 
     // It is within its total, but not within its share of the second card.
-    let script = "CUDA_VISIBLE_DEVICES=1 cuda-client bypass alloc:1200 hold >/dev/null &";
+    let script = "CUDA_VISIBLE_DEVICES=1 gpu-client bypass alloc:1200 hold >/dev/null &";
     let lopsided = cluster.submit_script("--gres=gpu:2,gpu_mem:1G", script);
     loses_a_process(&lopsided, "it uses 1300 MiB of GPU memory on GPU-01");
 }

@@ -139,7 +139,7 @@ fn the_jobs_of_a_period_are_added_up_from_accounting() {
     cluster.start_controller();
     cluster.start_nodes();
     cluster.start_watchdog("n1");
-    let share = cluster.submit_script("-A lab --gres=gpu_mem:4G", "cuda-client alloc:924");
+    let share = cluster.submit_script("-A lab --gres=gpu_mem:4G", "gpu-client alloc:924");
     let idle = cluster.submit(r"-A $'a|b\nc' --gres=gpu:1");
     share.finish();
     idle.finish();

@@ -6,7 +6,7 @@ use test_cluster::driver::equal_cards;
 use test_cluster::{Cluster, Hosts, ROOT, Setup};
 
 /// What each job runs: the memory that CUDA reports free, the answer to a request past it, and its CPUs.
-const WORK: &str = "#!/bin/sh\necho $(cuda-client room alloc:9000 2>/dev/null) $SLURM_CPUS_ON_NODE";
+const WORK: &str = "#!/bin/sh\necho $(gpu-client room alloc:9000 2>/dev/null) $SLURM_CPUS_ON_NODE";
 
 fn start(name: &str, text: &str) -> Cluster {
     Setup::equal(1, 2, 24000)

@@ -9,11 +9,11 @@ from measured import GUARD, SHARE_MIB, SIDES, measure
 from processes import Command
 from report import Status, Topic
 
-CLIENT = BIN / "cuda-client"
+CLIENT = BIN / "gpu-client"
 
 
 def card_sizes(line: str) -> list[int]:
-    """The totals in a line of `cuda-client sizes`: two by CUDA, then two by NVML."""
+    """The totals in a line of `gpu-client sizes`: two by CUDA, then two by NVML."""
     return [int(word.split("/")[-1]) for word in line.split()]
 
 

@@ -46,7 +46,7 @@ class Story:
         )
 
     def a_job_is_told_its_peak(self) -> None:
-        job = self.check.finish(self.cluster.srun(SMALL_SHARE_GIB, "cuda-client", "alloc:512"))
+        job = self.check.finish(self.cluster.srun(SMALL_SHARE_GIB, "gpu-client", "alloc:512"))
         is_told = job.lines()[:1] == ["ok"] and "peak GPU memory" in job.errors()
         self.check.expect(is_told, "a job runs in a share, and is told its peak use")
 
@@ -72,7 +72,7 @@ class Story:
 
     def a_greedy_job_is_refused(self) -> None:
         words = ["alloc:512", f"alloc:{TOO_MUCH_MIB}", "alloc:512"]
-        job = self.check.finish(self.cluster.srun(SMALL_SHARE_GIB, "cuda-client", *words))
+        job = self.check.finish(self.cluster.srun(SMALL_SHARE_GIB, "gpu-client", *words))
         is_refused = job.lines()[:3] == ["ok", "oom", "ok"] and "out of GPU memory" in job.errors()
         self.check.expect(is_refused, "a greedy job is refused, is told why, and goes on")
 
@@ -92,7 +92,7 @@ class Story:
         self.outgrown = job
 
     def an_evader_is_ended(self) -> None:
-        script = f"echo $$; exec env -u LD_PRELOAD cuda-client alloc:{TOO_MUCH_MIB} hold"
+        script = f"echo $$; exec env -u LD_PRELOAD gpu-client alloc:{TOO_MUCH_MIB} hold"
         job = self.cluster.srun(SMALL_SHARE_GIB, "sh", "-c", script)
         self.check.wait_on(job, "the evader has its memory", lambda: "ok" in job.lines())
         started, evader = time.monotonic(), Path("/proc", job.lines()[0])

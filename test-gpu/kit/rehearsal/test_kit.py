@@ -219,7 +219,7 @@ class Rehearsal(unittest.TestCase):
         self.assertIn("GPU: none found", ran.report)
 
     def test_growth_behind_the_guards_back_is_measured(self) -> None:
-        client, use = KIT / "bin/cuda-client", self.folder / "use.json"
+        client, use = KIT / "bin/gpu-client", self.folder / "use.json"
         # The second client makes a context and takes 100 MiB, and the guard sees neither.
         script = (
             f"(echo sync; sleep 2) | {client} - & (echo alloc:100; sleep 2) | {client} bypass -"

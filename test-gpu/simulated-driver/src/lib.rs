@@ -1,4 +1,5 @@
-//! A simulated NVIDIA driver for tests and the demo: `libnvidia-ml.so.1` and `libcuda.so.1`.
+//! Simulated drivers for tests and the demo: NVIDIA's `libnvidia-ml.so.1` and `libcuda.so.1`, AMD's
+//! `libhsa-runtime64.so.1`, and the kernel's caps.
 //!
 //! The product loads them as it would the real ones. `SIMULATED_GPUS` names a JSON file that
 //! describes the machine (see `machine.rs`). Memory is counted and never backed.
@@ -7,7 +8,10 @@
 #![allow(unsafe_code)]
 #![allow(non_snake_case)]
 
+mod cap;
 mod cuda;
+mod dmem;
+mod hsa;
 mod machine;
 mod nvml;
 mod process;

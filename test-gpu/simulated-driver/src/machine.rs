@@ -21,6 +21,12 @@ pub enum Fault {
 pub struct Machine {
     /// In the order of PCI addresses.
     pub gpus: Vec<Gpu>,
+    /// In the order of KFD's nodes.
+    pub amd_gpus: Vec<AmdGpu>,
+    pub intel_gpus: Vec<IntelGpu>,
+    /// The driver accepts a cgroup's limit, and never applies it.
+    pub ignores_limits: bool,
+    /// What a context takes, or with HSA a queue.
     pub context_mib: u64,
     /// What each executable graph and each green context takes.
     pub object_mib: u64,
@@ -28,7 +34,7 @@ pub struct Machine {
     driver_version: Option<String>,
     pub microseconds: Durations,
     pub fault: Option<Fault>,
-    /// For benchmarks: `cuMemAlloc` and `cuMemFree` do no work.
+    /// For benchmarks: allocations and frees do no work.
     pub idle: bool,
 }
 
@@ -71,6 +77,48 @@ pub struct Slice {
     pub ci: u32,
 }
 
+/// A card, or one of its partitions. `simulated-kfd` reads these too.
+#[derive(Deserialize, Default)]
+#[serde(default)]
+pub struct AmdGpu {
+    pub product: String,
+    pub gpu_id: u32,
+    /// Of its render file.
+    pub minor: u32,
+    /// Its PCI bus times 256, plus its number among its card's partitions.
+    pub location: u32,
+    pub unique_id: u64,
+    pub memory_mib: u64,
+    pub reserved_mib: u64,
+    /// Of the whole card. One that uses the host's memory may have none.
+    card_mib: Option<u64>,
+}
+
+impl AmdGpu {
+    /// Under which its processes' figures are kept.
+    pub fn key(&self) -> String {
+        format!("AMD-{}", self.gpu_id)
+    }
+
+    pub fn uuid(&self) -> String {
+        match self.unique_id {
+            0 => "GPU-XX".to_owned(),
+            id => format!("GPU-{id:016x}"),
+        }
+    }
+
+    pub fn dmem_region(&self) -> String {
+        format!("drm/0000:{:02x}:00.0/vram", self.location >> 8)
+    }
+}
+
+/// Only the kernel's files know it.
+#[derive(Deserialize)]
+pub struct IntelGpu {
+    bus: u32,
+    memory_mib: u64,
+}
+
 /// A card, or one of its slices.
 #[derive(Clone, Copy, PartialEq, Eq, Default)]
 pub struct Unit {
@@ -94,6 +142,20 @@ pub static MACHINE: LazyLock<Machine> = LazyLock::new(|| match description_path(
 impl Machine {
     pub fn driver_version(&self) -> &str {
         self.driver_version.as_deref().unwrap_or("580.00.00")
+    }
+
+    /// Each with its bytes.
+    pub fn dmem_regions(&self) -> Vec<(String, u64)> {
+        let cards = self.amd_gpus.iter().filter(|gpu| gpu.location & 7 == 0);
+        let of_amd = cards.filter_map(|gpu| Some((gpu.dmem_region(), gpu.card_mib? * MIB)));
+        let of_intel = self.intel_gpus.iter().flat_map(|gpu| {
+            let region = |name| format!("drm/0000:{:02x}:00.0/{name}", gpu.bus);
+            [
+                (region("vram0"), gpu.memory_mib * MIB),
+                (region("stolen"), 64 * MIB),
+            ]
+        });
+        of_amd.chain(of_intel).collect()
     }
 
     /// The version's first two numbers.
@@ -153,7 +215,7 @@ impl Unit {
         format!("{kind}-{index:02x}{slice:02x}0000-0000-0000-0000-000000000000")
     }
 
-    /// Whether the device cgroup allows it. A file that does not exist stands in nobody's way.
+    /// Whether the device cgroup allows it.
     pub fn is_allowed(self) -> bool {
         let minor = self.gpu().minor;
         let capability = self
@@ -162,11 +224,14 @@ impl Unit {
         [Some(minor.to_string()), capability]
             .into_iter()
             .flatten()
-            .all(|name| {
-                let path = std::ffi::CString::new(format!("/dev/nvidia{name}")).unwrap();
-                // SAFETY: a C string.
-                let allowed = unsafe { libc::access(path.as_ptr(), libc::R_OK) } == 0;
-                allowed || std::io::Error::last_os_error().raw_os_error() != Some(libc::EPERM)
-            })
+            .all(|name| !is_denied(&format!("/dev/nvidia{name}")))
     }
+}
+
+/// By the device cgroup. A file that does not exist stands in nobody's way.
+pub fn is_denied(path: &str) -> bool {
+    let path = std::ffi::CString::new(path).unwrap();
+    // SAFETY: a C string.
+    let is_allowed = unsafe { libc::access(path.as_ptr(), libc::R_OK) } == 0;
+    !is_allowed && std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM)
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use crate::cap::Group;
 use crate::machine::{Fault, MACHINE, MIB, Unit, taking, units};
 use crate::usage::{self, Held};
 
@@ -12,11 +13,13 @@ type Answer = Result<(), c_int>;
 const UNINITIALIZED: c_int = 1;
 const INVALID_ARGUMENT: c_int = 2;
 const NOT_SUPPORTED: c_int = 3;
+const NO_PERMISSION: c_int = 4;
 const NOT_FOUND: c_int = 6;
 const INSUFFICIENT_SIZE: c_int = 7;
 const DRIVER_NOT_LOADED: c_int = 9;
 const FUNCTION_NOT_FOUND: c_int = 13;
 const GPU_IS_LOST: c_int = 15;
+const OPERATING_SYSTEM: c_int = 17;
 const LIB_RM_VERSION_MISMATCH: c_int = 18;
 const ARGUMENT_VERSION_MISMATCH: c_int = 25;
 const UNKNOWN: c_int = 999;
@@ -50,6 +53,27 @@ struct ProcessInfo<Extra = ()> {
     bytes: u64,
     instances: [u32; 2],
     extra: Extra,
+}
+
+/// That of the call that sets them lacks the last field.
+#[repr(C)]
+struct MemoryLimits {
+    cgroup: *const c_char,
+    soft: u64,
+    hard: u64,
+    used: u64,
+}
+
+/// The card and the cgroup that a call about limits names. A real driver before 615 lacks the symbols.
+unsafe fn limited(device: usize, limits: *const MemoryLimits) -> Result<(Unit, Group), c_int> {
+    if MACHINE.release().0 < 615 {
+        return Err(FUNCTION_NOT_FOUND);
+    }
+    let unit = Some(unit(device)?).filter(|unit| unit.gpu().slices.is_none());
+    // SAFETY: the caller's record has a C string.
+    let path = unsafe { CStr::from_ptr((*limits).cgroup) }.to_string_lossy();
+    let group = Group::at(std::path::Path::new(&*path)).ok_or(OPERATING_SYSTEM)?;
+    Ok((unit.ok_or(NOT_SUPPORTED)?, group))
 }
 
 /// A handle is one more than the unit's place in `units`.
@@ -231,6 +255,27 @@ api! {
             *CONTROL_DEVICE.lock().unwrap() = None;
         }
         Ok(())
+    }
+    fn nvmlDeviceSetMemoryLimits_v1(device: usize, limits: *const MemoryLimits) {
+        let ((unit, group), soft, hard) = (limited(device, limits)?, (*limits).soft, (*limits).hard);
+        if libc::geteuid() != 0 {
+            return Err(NO_PERMISSION);
+        }
+        if soft > hard || hard != u64::MAX && hard > unit.total_bytes() {
+            return Err(INVALID_ARGUMENT);
+        }
+        // A soft limit is a reservation, which is never lifted here, so that a test finds it.
+        if soft > 0 {
+            usage::note(&group.limits_file(), &format!("reserved {soft}"));
+        }
+        let hard = if hard == u64::MAX { "max".to_owned() } else { hard.to_string() };
+        usage::note(&group.limits_file(), &format!("{} {hard}", unit.uuid()));
+        Ok(())
+    }
+    fn nvmlDeviceGetMemoryLimits_v1(device: usize, limits: *mut MemoryLimits) {
+        let (unit, group) = limited(device, limits)?;
+        let hard = group.limit(&unit.uuid()).ok_or(NOT_FOUND)?;
+        put(limits, MemoryLimits { cgroup: (*limits).cgroup, soft: 0, hard, used: group.charged(&unit.uuid()) })
     }
     fn nvmlSystemGetDriverVersion(text: *mut c_char, room: u32) { put_text(text, room, MACHINE.driver_version()) }
     // Slurm's own gpu_nvml.so asks for these two. nvml.h lets a card have no clocks to choose from.

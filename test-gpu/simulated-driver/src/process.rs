@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
+use crate::cap::Charge;
 use crate::cuda::{code, graphs, mem_pools, streams};
 use crate::machine::{MIB, Unit};
 use crate::usage::{self, Held};
@@ -46,8 +47,8 @@ pub struct Process {
     pub graphs: graphs::Graphs,
     pub mem_pools: mem_pools::MemPools,
     pub streams: streams::Streams,
-    /// The bytes on each device, and where NVML reads them.
-    totals: BTreeMap<usize, (u64, Held)>,
+    /// The bytes on each device, where NVML reads them, and where they count against a cap.
+    totals: BTreeMap<usize, (u64, Held, Charge)>,
     addresses: u64,
 }
 
@@ -101,10 +102,20 @@ impl Process {
         if bytes > object.bytes {
             check_room(unit, bytes - object.bytes)?;
         }
-        let new = || (0, Held::figure(unit));
-        let (total, published) = self.totals.entry(object.device).or_insert_with(new);
+        let new = || {
+            (
+                0,
+                Held::figure(&unit.uuid()),
+                Charge::under_nvidia(unit.uuid()),
+            )
+        };
+        let (total, published, charge) = self.totals.entry(object.device).or_insert_with(new);
+        if bytes > object.bytes && !charge.allows(bytes - object.bytes) {
+            return Err(OUT_OF_MEMORY);
+        }
         *total = *total + bytes - std::mem::replace(&mut object.bytes, bytes);
         published.set(*total);
+        charge.set(*total);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! What each process holds, shared by both libraries through the folder `state` beside the
+//! What each process holds, shared by the libraries through the folder `state` beside the
 //! description. A process's file counts while that process keeps it locked.
 
 use std::ffi::c_int;
@@ -68,9 +68,9 @@ impl Held {
         }
     }
 
-    /// This process's figure for one card or slice.
-    pub fn figure(unit: Unit) -> Self {
-        let name = format!("{} {} {}", unit.uuid(), *PID_NAMESPACE, std::process::id());
+    /// This process's figure for one card, slice or cap.
+    pub fn figure(key: &str) -> Self {
+        let name = own_file_name(key);
         let _ = fs::remove_file(folder().join(&name));
         Self::new(&name, libc::LOCK_EX).expect("state folder")
     }
@@ -92,6 +92,15 @@ impl Held {
     }
 }
 
+pub fn own_file_name(key: &str) -> String {
+    format!("{key} {} {}", *PID_NAMESPACE, std::process::id())
+}
+
+pub fn has_nvml_client() -> bool {
+    let sessions = File::open(folder().join("reset"));
+    sessions.is_ok_and(|file| file.try_lock().is_err())
+}
+
 static PID_NAMESPACE: LazyLock<u64> = LazyLock::new(|| pid_namespace_of("self").unwrap_or(0));
 
 fn pid_namespace_of(process: &str) -> Option<u64> {
@@ -111,8 +120,8 @@ fn translate(namespace: u64, pid: u32) -> Option<u32> {
 }
 
 /// Each live process on a card or slice: its pid namespace, its pid there, and its bytes.
-fn holders(unit: Unit) -> impl Iterator<Item = (u64, u32, u64)> {
-    let prefix = format!("{} ", unit.uuid());
+fn holders(key: &str) -> impl Iterator<Item = (u64, u32, u64)> + use<> {
+    let prefix = format!("{key} ");
     let read = move |entry: fs::DirEntry| {
         let name = entry.file_name();
         let (namespace, pid) = name.to_str()?.strip_prefix(&prefix)?.split_once(' ')?;
@@ -143,7 +152,7 @@ pub fn processes(unit: Unit) -> Vec<(u32, u64)> {
         true => Some((pid, bytes)),
         false => Some((translate(namespace, pid)?, bytes)),
     };
-    holders(unit).filter_map(visible).collect()
+    holders(&unit.uuid()).filter_map(visible).collect()
 }
 
 /// The kernel drops a dying process's locks one by one, and sets this flag before any of them.
@@ -157,8 +166,13 @@ pub fn is_ending(pid: u32) -> bool {
     flags.is_none_or(|flags| flags & PF_EXITING != 0)
 }
 
+/// The sum of all live processes' figures.
+pub fn bytes_under(key: &str) -> u64 {
+    holders(key).map(|(.., bytes)| bytes).sum()
+}
+
 pub fn used_bytes(unit: Unit) -> u64 {
-    holders(unit).map(|(.., bytes)| bytes).sum()
+    bytes_under(&unit.uuid())
 }
 
 pub fn free_bytes(unit: Unit) -> u64 {

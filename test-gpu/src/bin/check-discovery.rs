@@ -1,11 +1,12 @@
-//! Compares our discovery with `nvidia-smi`, and checks that the environment we compute for
-//! each card or slice makes CUDA choose the one with that UUID. Needs no Slurm.
+//! Compares our discovery with `nvidia-smi` or with ROCm's runtime, and checks that the environment we
+//! compute for each card or slice makes the vendor's library choose that one. Needs no Slurm.
 
 use std::env;
 use std::process::Command;
 
+use gpu_mem_inside::kfd::CardName;
 use gpu_mem_model::gpu_mem_conf::GpuMemConf;
-use gpu_mem_model::node::cards::{DeviceFile, DeviceKind, Vendors};
+use gpu_mem_model::node::cards::{DeviceFile, DeviceKind, Maker, Vendors};
 use gpu_mem_model::node::config::{Flags, Gpu, NodeConfig, Site};
 use gpu_mem_model::node::environment::Selection;
 use gpu_mem_model::node::hardware::{FoundFile, Hardware};
@@ -42,11 +43,43 @@ fn output(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
-fn main() {
-    let conf = GpuMemConf::default();
-    let found = gpu_mem_vendor::discover(conf.driver_timeout)
-        .unwrap()
-        .expect("there is no NVIDIA driver");
+fn client() -> Command {
+    let mut client = Command::new(env::current_exe().unwrap().with_file_name("gpu-client"));
+    client
+        .env_remove("CUDA_VISIBLE_DEVICES")
+        .env_remove("ROCR_VISIBLE_DEVICES");
+    client
+}
+
+/// As the client's word `uuids` prints it.
+fn name_in_client(device: &Device) -> String {
+    match CardName::parse(&device.uuid) {
+        Some(name) => format!("{:04x}", name.location),
+        None => device.uuid[4..].replace('-', ""),
+    }
+}
+
+/// The room is the first figure that a real card can show to be wrong, as part of it is our allowance.
+fn compare_with_rocm(found: &Inventory) {
+    let names: Vec<_> = found.0.iter().map(name_in_client).collect();
+    assert_eq!(output(client().arg("uuids")), names.join(","));
+    for device in &found.0 {
+        let only = device.index.to_string();
+        let sizes = output(client().arg("sizes").env("ROCR_VISIBLE_DEVICES", only));
+        let mut figures = sizes
+            .split(['/', ' '])
+            .map(|mib| mib.parse::<u64>().unwrap());
+        let (free, total) = (figures.next().unwrap(), figures.next().unwrap());
+        assert!(device.total_mib <= total, "{device:?} has {sizes}");
+        let (name, offered) = (&device.uuid, device.usable_mib());
+        println!(
+            "note: of {name}, we offer {offered} MiB, and a process with a queue has {free} free"
+        );
+    }
+    println!("ok: discovery agrees with ROCm: {}", found.summary());
+}
+
+fn compare_with_nvidia_smi(found: &Inventory) {
     let listed = output(Command::new("nvidia-smi").arg("-L"));
     let queried = output(Command::new("nvidia-smi").args([
         "--query-gpu=index,uuid,name,memory.total",
@@ -97,14 +130,20 @@ fn main() {
         "cards are missing"
     );
     println!("ok: discovery agrees with nvidia-smi: {}", found.summary());
+}
 
+fn main() {
+    let conf = GpuMemConf::default();
+    let found = gpu_mem_vendor::discover([].into(), conf.driver_timeout);
+    let found = found.unwrap().expect("there is no driver");
+    match found.0[0].maker {
+        Maker::Nvidia => compare_with_nvidia_smi(&found),
+        Maker::Amd => compare_with_rocm(&found),
+    }
     let gpu = |device: &Device| Gpu {
         files: device.files.clone(),
         flags: Flags {
-            vendors: Vendors {
-                nvidia: true,
-                ..Vendors::default()
-            },
+            vendors: Vendors::ALL,
             ..Flags::default()
         },
         ..Gpu::default()
@@ -126,9 +165,8 @@ fn main() {
         let table = resolved.table.expect("the hardware was seen");
         for (position, device) in found.0.iter().enumerate() {
             let variables = naming::true_names(&table, &Selection::new(vec![position], false));
-            let client = env::current_exe().unwrap().with_file_name("cuda-client");
-            let chosen = output(Command::new(client).arg("uuids").envs(variables.clone()));
-            assert_eq!(chosen, device.uuid[4..].replace('-', ""), "{variables:?}");
+            let chosen = output(client().arg("uuids").envs(variables.clone()));
+            assert_eq!(chosen, name_in_client(device), "{variables:?}");
             println!("ok: {variables:?} selects {}", device.uuid);
         }
     }

@@ -1,6 +1,6 @@
 //! The rules of NVIDIA's driver that the guard relies on, and what the guard makes of them. The same
 //! cases run on the simulated driver and on a real GPU, so a difference between the two is a failure.
-//! It needs `cuda-client` and `sgpumem` beside it, and an otherwise idle card of 8 GiB or more.
+//! It needs `gpu-client` and `sgpumem` beside it, and an otherwise idle card of 8 GiB or more.
 
 use std::env;
 use std::process::{Command, ExitCode};
@@ -8,7 +8,7 @@ use std::process::{Command, ExitCode};
 /// The MiB by which a real driver's figure may differ, for its page tables and rounding.
 const TOLERANCE_MIB: i64 = 40;
 
-/// A script is words for `cuda-client`. Each must answer `ok`, unless it ends in `=ANSWER`; in
+/// A script is words for `gpu-client`. Each must answer `ok`, unless it ends in `=ANSWER`; in
 /// `=~MIB` for a figure near that; or in `=*` for any figure.
 struct Case {
     name: String,
@@ -206,12 +206,12 @@ fn cuda_13() -> Vec<Case> {
 fn client(is_guarded: bool) -> Command {
     let beside = |name| env::current_exe().unwrap().with_file_name(name);
     if !is_guarded {
-        return Command::new(beside("cuda-client"));
+        return Command::new(beside("gpu-client"));
     }
     let mut command = Command::new(beside("sgpumem"));
     command
         .args(["run", "--limit", "4G", "--"])
-        .arg(beside("cuda-client"));
+        .arg(beside("gpu-client"));
     command
 }
 
@@ -236,7 +236,7 @@ fn first_fault(case: &Case) -> Option<String> {
     client
         .args(steps.clone().map(|(word, _)| word))
         .env("CUDA_MODULE_LOADING", loading);
-    let ran = client.output().expect("cannot run cuda-client");
+    let ran = client.output().expect("cannot run gpu-client");
     let printed = String::from_utf8_lossy(&ran.stdout);
     let answers = printed.lines().chain(std::iter::repeat("nothing"));
     let ((word, expected), answer) = steps
@@ -254,7 +254,7 @@ fn main() -> ExitCode {
     let ran = client(false)
         .args(["facts", "grew"])
         .output()
-        .expect("cannot run cuda-client");
+        .expect("cannot run gpu-client");
     let printed = String::from_utf8_lossy(&ran.stdout);
     let mut words = printed.split_whitespace();
     let mut number = || words.next()?.parse::<u64>().ok();

@@ -1,6 +1,6 @@
-//! `measure-use FILE COMMAND...` runs a command, samples what NVML says that its processes hold,
+//! `measure-use FILE COMMAND...` runs a command, samples what the driver says that its processes hold,
 //! and writes the largest figures to FILE as JSON: `peak_mib`, and under the guard `unseen_mib`,
-//! by which NVML's figure passed the guard's count. Each is `null` if it was never measured.
+//! by which the driver's figure passed the guard's count. Each is `null` if it was never measured.
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -9,13 +9,14 @@ use std::time::Duration;
 use std::{env, fs, iter, thread};
 
 use gpu_mem_ledger::terms::{CardTerms, Terms, VARIABLE};
+use gpu_mem_model::gpu_mem_conf::GpuMemConf;
 use gpu_mem_state::ledger::LedgerFile;
 use gpu_mem_vendor::Driver;
 use procfs::process::Process;
 
 const INTERVAL: Duration = Duration::from_millis(20);
 
-/// `None` while NVML lists no descendant of this process.
+/// `None` while the driver lists no descendant of this process.
 fn used_by_descendants(driver: &Driver) -> Option<u64> {
     let parent = |pid: u32| Some(Process::new(pid as i32).ok()?.stat().ok()?.ppid as u32);
     let is_descendant =
@@ -51,7 +52,9 @@ fn main() {
     let [file, program, rest @ ..] = &arguments[..] else {
         panic!("usage: measure-use FILE COMMAND...");
     };
-    let driver = Driver::open().unwrap().expect("there is no NVIDIA driver");
+    let found = gpu_mem_vendor::discover([].into(), GpuMemConf::default().driver_timeout);
+    let found = found.unwrap().expect("there is no driver");
+    let driver = Driver::open(&found.0.iter().map(|device| device.maker).collect());
     let ledgers = guards_ledgers();
     let counted = || ledgers.iter().map(|ledger| ledger.read().now).sum::<u64>();
     let mut command = Command::new(program).args(rest).spawn().unwrap();

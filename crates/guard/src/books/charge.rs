@@ -27,17 +27,23 @@ impl MemoryKind {
     }
 }
 
-/// What an allocation really takes: the driver packs small ones, and gives others pages of 2 MiB.
+/// What an allocation really takes: both vendors pack small ones, and give others pages of 2 MiB.
+#[inline(always)]
+pub fn rounded_in_units_of(small_unit: u64, bytes: u64) -> u64 {
+    let unit = if bytes > MIB { 2 * MIB } else { small_unit };
+    bytes.saturating_add(unit - 1) & !(unit - 1)
+}
+
+/// By CUDA.
 #[inline(always)]
 pub fn rounded_as_allocated(bytes: u64) -> u64 {
-    let unit = if bytes > MIB { 2 * MIB } else { 512 };
-    bytes.saturating_add(unit - 1) & !(unit - 1)
+    rounded_in_units_of(512, bytes)
 }
 
 /// Bytes that count against the share.
 #[derive(Clone, Copy, Default)]
 pub struct Charge {
-    /// What NVML also lists for the process.
+    /// What the driver also lists for the process.
     pub listed: u64,
     /// What it does not: managed memory, and what a graph will take when it is launched.
     pub unlisted: u64,
@@ -67,7 +73,7 @@ pub struct Sums {
     pub listed_ever: u64,
     pub listed_freed: u64,
     pub unlisted: u64,
-    /// What NVML listed beyond the charges: contexts, code, stacks and the driver's own buffers.
+    /// What the driver listed beyond the charges: contexts, code, stacks and the driver's own buffers.
     pub overhead: u64,
 }
 

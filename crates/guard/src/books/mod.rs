@@ -21,7 +21,7 @@ pub struct Allocation {
     pub context: Handle,
 }
 
-/// Memory from `cuMemCreate`.
+/// Memory from `cuMemCreate` or `hsa_amd_vmem_handle_create`.
 #[derive(Clone, Copy)]
 pub struct PhysicalMemory {
     pub charge: Charge,
@@ -89,6 +89,17 @@ impl Books {
 
     pub fn has_context(&self, handle: Handle) -> bool {
         self.contexts.iter().any(|known| known.handle == handle)
+    }
+
+    /// Removes all of it, mapped or not, and returns its bytes.
+    pub fn remove_physical_memory(&mut self) -> u64 {
+        self.mappings.clear();
+        let mut bytes = 0;
+        for (_, memory) in self.physical.drain() {
+            self.sums.remove(memory.charge);
+            bytes += memory.charge.total();
+        }
+        bytes
     }
 
     /// Removes a context and the allocations that ended with it, and returns their bytes.

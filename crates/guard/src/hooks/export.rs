@@ -7,9 +7,10 @@ use crate::abi::{
 };
 use crate::driver::CachedAddress;
 
+#[derive(Clone, Copy)]
 pub struct Hook {
     pub name: &'static CStr,
-    /// The CUDA version that introduced this form of the function, or 0 for one of NVML's.
+    /// The CUDA version that introduced this form of the function, or 0 for one of NVML's or HSA's.
     pub since: c_int,
     /// The guard's function of that name.
     pub export: *mut c_void,
@@ -17,8 +18,8 @@ pub struct Hook {
     pub real: &'static CachedAddress,
 }
 
-// SAFETY: `export` points to code.
-unsafe impl Sync for Hook {}
+/// Tells whether a hook is the one that is looked for.
+pub type Wanted<'a> = &'a dyn Fn(&Hook) -> bool;
 
 impl Hook {
     /// The name by which `cuGetProcAddress` knows it, which has no `_v2` or `_ptsz`.
@@ -37,7 +38,8 @@ impl Hook {
     }
 }
 
-/// Exports a function for each line, and lists them in a `HOOKS` of the calling module.
+/// Exports a function for each line, and gives the calling module a `find_hook` that goes through them.
+/// It is code and not a table, whose pointers the loader would have to fill in as each process starts.
 ///
 /// ```text
 /// 3020 fn cuMemAlloc_v2(pointer: *mut Handle, bytes: u64) => allocate(pointer, bytes);
@@ -55,9 +57,9 @@ macro_rules! hooks {
         $since:literal fn $name:ident($($argument:ident: $type:ty),*)
             => $handler:ident($($passed:ident),*);
     )*) => {
-        pub static HOOKS: &[$crate::hooks::export::Hook] = &[$({
+        pub fn find_hook(is_wanted: $crate::hooks::export::Wanted) -> Option<$crate::hooks::export::Hook> { $({
             use $crate::abi::Status;
-            use $crate::driver::{CachedAddress, c_name};
+            use $crate::driver::{Api, CachedAddress, c_name};
 
             static REAL: CachedAddress = CachedAddress::new();
 
@@ -70,7 +72,7 @@ macro_rules! hooks {
                 // are the program's.
                 unsafe {
                     let Some(real) = core::mem::transmute::<$crate::abi::Opaque, Option<Real>>(address) else {
-                        return $crate::abi::CUDA_ERROR_NOT_INITIALIZED;
+                        return const { Api::of(c_name!($name)).not_initialized() };
                     };
                     let call = || real($($argument),*);
                     match $crate::process::Process::get() {
@@ -80,13 +82,31 @@ macro_rules! hooks {
                 }
             }
 
-            $crate::hooks::export::Hook {
+            let hook = $crate::hooks::export::Hook {
                 name: c_name!($name),
                 since: $since,
                 export: $name as $crate::abi::Opaque,
                 real: &REAL,
+            };
+            if is_wanted(&hook) {
+                return Some(hook);
             }
-        }),*];
+        })* None }
     };
 }
 pub(crate) use hooks;
+
+/// The same for HSA's functions. They are exported under HSA's own symbol version, and not as the default.
+/// So only code that is linked to HSA finds them, and no program takes them for a sign of ROCm.
+macro_rules! hsa_hooks {
+    ($(fn $name:ident $parameters:tt => $handler:ident $passed:tt;)*) => {
+        $crate::hooks::export::hooks! { $(0 fn $name $parameters => $handler $passed;)* }
+        $(
+            #[cfg(panic = "abort")]
+            core::arch::global_asm!(concat!(
+                ".symver ", stringify!($name), ", ", stringify!($name), "@ROCR_1, remove"
+            ));
+        )*
+    };
+}
+pub(crate) use hsa_hooks;

@@ -5,7 +5,7 @@ use super::{graphs, mem_pools};
 use crate::abi::{CUDA_SUCCESS, Handle, Opaque, Status};
 use crate::books::Allocation;
 use crate::books::charge::{Charge, MemoryKind, rounded_as_allocated};
-use crate::driver;
+use crate::driver::{self, Api};
 use crate::holdings::Holdings;
 use crate::process::Process;
 
@@ -32,7 +32,7 @@ unsafe fn allocate_kind(
     call: impl Fn() -> Status,
 ) -> Status {
     let (account, bytes) = (process.current_account(), rounded_as_allocated(bytes));
-    account.allocate(bytes, call, || {
+    account.allocate(Api::Cuda, bytes, call, || {
         let allocation = Allocation {
             charge: Charge::of(kind, bytes),
             context: driver::current_context(),
@@ -76,7 +76,7 @@ unsafe fn allocate_pitched(
 }
 
 #[inline(always)]
-fn enter(holdings: &Holdings, handle: Handle, allocation: Allocation) {
+pub fn enter(holdings: &Holdings, handle: Handle, allocation: Allocation) {
     holdings.with_books(|books| {
         books.sums.enter(allocation.charge);
         // An address that is given out again was freed in some way that no hook saw.
@@ -87,30 +87,37 @@ fn enter(holdings: &Holdings, handle: Handle, allocation: Allocation) {
     });
 }
 
-/// The entry goes first, as the driver can give the address to another thread at once.
+/// `None`, with no call made, if it is not in the books. The entry goes first, as the driver can give the
+/// address to another thread at once.
 #[inline(always)]
-pub fn free(process: &Process, handle: Handle, call: impl FnOnce() -> Status) -> Status {
-    let account = process.account_with(|books| books.allocations.contains_key(&handle));
+pub fn free_if_booked(
+    process: &Process,
+    handle: Handle,
+    call: impl FnOnce() -> Status,
+) -> Option<Status> {
+    let account = process.holder_of(|books| books.allocations.contains_key(&handle));
     let allocation = account.holdings.with_books(|books| {
         let allocation = books.allocations.remove(&handle)?;
         books.sums.remove(allocation.charge);
         Some(allocation)
-    });
-    // The rest is from a graph, or from a memory pool, which is counted as a whole.
-    let Some(allocation) = allocation else {
-        return graphs::free(process, handle, call);
-    };
+    })?;
     let status = call();
     if status == CUDA_SUCCESS {
         account.holdings.release(allocation.charge.total());
     } else {
         enter(account.holdings, handle, allocation);
     }
-    status
+    Some(status)
+}
+
+/// What is not in the books is from a graph, or from a memory pool, which is counted as a whole.
+#[inline(always)]
+pub fn free(process: &Process, handle: Handle, call: impl Fn() -> Status) -> Status {
+    free_if_booked(process, handle, &call).unwrap_or_else(|| graphs::free(process, handle, call))
 }
 
 /// `cuMemFree` may wait for the GPU, and may be given a memory pool's memory.
 #[inline(always)]
-fn free_and_wait(process: &Process, pointer: Handle, call: impl FnOnce() -> Status) -> Status {
+fn free_and_wait(process: &Process, pointer: Handle, call: impl Fn() -> Status) -> Status {
     mem_pools::recount_after(process, || free(process, pointer, call))
 }

@@ -8,6 +8,7 @@ use crate::books::MemPool;
 use crate::books::charge::MemoryKind;
 use crate::capture::{in_relaxed_mode, per_thread_if_null};
 use crate::driver;
+use crate::driver::Api;
 use crate::holdings::used_in_mem_pool;
 use crate::process::Process;
 
@@ -113,7 +114,7 @@ unsafe fn try_allocate(
     if !is_reserved {
         return None;
     }
-    let status = account.call_patiently(bytes, call);
+    let status = account.call_patiently(Api::Cuda, bytes, call);
     let holdings = account.holdings;
     holdings.recount_mem_pools_in_place_of(expected_growth);
     let after = holdings.with_books(|books| books.mem_pool(mem_pool, before.kind));

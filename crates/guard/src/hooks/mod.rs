@@ -8,6 +8,9 @@ mod code;
 mod contexts;
 pub mod export;
 mod graphs;
+mod hsa_memory;
+mod hsa_runtime;
+mod hsa_sizes;
 mod imports;
 mod linear;
 mod mem_pools;
@@ -16,20 +19,19 @@ mod physical;
 mod sizes;
 mod start;
 
-pub fn all() -> impl Iterator<Item = &'static export::Hook> {
-    [
-        arrays::HOOKS,
-        captures::HOOKS,
-        code::HOOKS,
-        contexts::HOOKS,
-        graphs::HOOKS,
-        imports::HOOKS,
-        linear::HOOKS,
-        mem_pools::HOOKS,
-        physical::HOOKS,
-        sizes::HOOKS,
-        start::HOOKS,
-    ]
-    .into_iter()
-    .flatten()
+pub fn find_hook(is_wanted: export::Wanted) -> Option<export::Hook> {
+    arrays::find_hook(is_wanted)
+        .or_else(|| captures::find_hook(is_wanted))
+        .or_else(|| code::find_hook(is_wanted))
+        .or_else(|| contexts::find_hook(is_wanted))
+        .or_else(|| graphs::find_hook(is_wanted))
+        .or_else(|| hsa_memory::find_hook(is_wanted))
+        .or_else(|| hsa_runtime::find_hook(is_wanted))
+        .or_else(|| hsa_sizes::find_hook(is_wanted))
+        .or_else(|| imports::find_hook(is_wanted))
+        .or_else(|| linear::find_hook(is_wanted))
+        .or_else(|| mem_pools::find_hook(is_wanted))
+        .or_else(|| physical::find_hook(is_wanted))
+        .or_else(|| sizes::find_hook(is_wanted))
+        .or_else(|| start::find_hook(is_wanted))
 }

@@ -1,13 +1,16 @@
 //! Virtual memory management, in which `cuMemCreate` makes physical memory and `cuMemMap` gives it
-//! addresses. The driver frees it only after its last release and its last unmap.
+//! addresses. The driver frees it only after its last release and its last unmap. HSA has the same
+//! calls under other names.
 
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::export::hooks;
 use crate::abi::{AllocationProperties, CUDA_SUCCESS, Handle, Opaque, Status};
+use crate::account::Account;
 use crate::books::charge::{Charge, MemoryKind};
 use crate::books::{Books, PhysicalMemory};
+use crate::driver::Api;
 use crate::holdings::Holdings;
 use crate::process::Process;
 
@@ -21,7 +24,7 @@ hooks! {
 }
 
 fn holdings_with(process: &Process, handle: Handle) -> &'static Holdings {
-    let account = process.account_with(|books| books.physical.contains_key(&handle));
+    let account = process.holder_of(|books| books.physical.contains_key(&handle));
     account.holdings
 }
 
@@ -102,15 +105,30 @@ unsafe fn create(
         return call();
     }
     let account = process.account_at(properties.location);
-    account.allocate(bytes, call, || {
+    // SAFETY: the program's pointer, passed on.
+    unsafe { create_on(account, Api::Cuda, Charge::of(kind, bytes), handle, call) }
+}
+
+pub unsafe fn create_on(
+    account: &Account,
+    api: Api,
+    charge: Charge,
+    handle: *mut Handle,
+    call: impl Fn() -> Status,
+) -> Status {
+    account.allocate(api, charge.total(), call, || {
         // SAFETY: the driver has written the handle.
-        let (handle, charge) = (unsafe { *handle }, Charge::of(kind, bytes));
+        let handle = unsafe { *handle };
         let holdings = account.holdings;
         holdings.with_books(|books| enter(books, handle, charge));
     })
 }
 
-unsafe fn retain(process: &Process, handle: *mut Handle, call: impl FnOnce() -> Status) -> Status {
+pub unsafe fn retain(
+    process: &Process,
+    handle: *mut Handle,
+    call: impl FnOnce() -> Status,
+) -> Status {
     let status = call();
     if status == CUDA_SUCCESS {
         // SAFETY: the driver has written the handle.
@@ -120,14 +138,19 @@ unsafe fn retain(process: &Process, handle: *mut Handle, call: impl FnOnce() -> 
     status
 }
 
-fn release(process: &Process, handle: Handle, call: impl FnOnce() -> Status) -> Status {
+pub fn release(process: &Process, handle: Handle, call: impl FnOnce() -> Status) -> Status {
     let hold = DroppedHold::new(holdings_with(process, handle), handle, None);
     let status = call();
     hold.finish(status);
     status
 }
 
-fn map(process: &Process, address: u64, handle: Handle, call: impl FnOnce() -> Status) -> Status {
+pub fn map(
+    process: &Process,
+    address: u64,
+    handle: Handle,
+    call: impl FnOnce() -> Status,
+) -> Status {
     let status = call();
     if status == CUDA_SUCCESS {
         holdings_with(process, handle).with_books(|books| {
@@ -144,7 +167,7 @@ fn remove_first_mapping(books: &mut Books, addresses: Range<u64>) -> Option<(u64
 }
 
 /// One call may cover several mappings, of memory on several cards.
-fn unmap(process: &Process, address: u64, bytes: u64, call: impl FnOnce() -> Status) -> Status {
+pub fn unmap(process: &Process, address: u64, bytes: u64, call: impl FnOnce() -> Status) -> Status {
     let end = address.saturating_add(bytes);
     let mut holds = Vec::new();
     for holdings in process.accounts.iter().map(|account| account.holdings) {

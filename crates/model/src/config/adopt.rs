@@ -212,7 +212,7 @@ impl<'a> Offer<'a> {
         let Some(inventory) = inventory.filter(|found| !found.0.is_empty()) else {
             refuse!(
                 Driver,
-                "no NVIDIA GPU was found on this host",
+                "no NVIDIA or AMD GPU was found on this host",
                 "run this on a GPU node whose driver is loaded. For other cards, list them in slurm.conf and gres.conf, and give --size. For a trial with no GPU, give --stand-ins"
             );
         };

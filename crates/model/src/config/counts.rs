@@ -82,7 +82,7 @@ pub fn from_driver(
     }
     let whole_gpus = NodeConfig {
         counts: Vec::new(),
-        // Slurm's other detectors find the same NVIDIA cards.
+        // Slurm's other detectors find the same cards.
         detection: match listed.detection {
             Detection::Off => Detection::Off,
             _ => Detection::ByDriver,
@@ -98,7 +98,7 @@ pub fn from_driver(
             if gpu_type.is_none() || gpu.gpu_type.as_deref() == gpu_type {
                 let device = hardware.identify(gpu)?;
                 let device = device.ok_or_else(|| sizes_are_unknown(gres))?;
-                device.require_own_memory()?;
+                device.require_countable()?;
                 total += less_reserve(device.usable_mib(), reserve)?;
             }
         }
@@ -111,7 +111,7 @@ fn sizes_are_unknown(gres: &str) -> Error {
     let options = size_options(gres);
     error!(
         Request,
-        "no NVIDIA driver on this host tells the memory of the node's GPUs",
+        "no NVIDIA or AMD driver on this host tells the memory of the node's GPUs",
         "run this on the node, or give the memory of one card with {options}, where SIZE is such as 80G"
     )
 }

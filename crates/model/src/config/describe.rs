@@ -55,7 +55,7 @@ pub fn from_inventory(
     let devices: Vec<_> = inventory.0.iter().collect();
     let mut gpus = Vec::new();
     for device in &devices {
-        device.require_own_memory()?;
+        device.require_countable()?;
         let mib = less_reserve(device.usable_mib(), reserve)?;
         let knows_socket = topology.sockets > 1 && !device.sockets.is_empty();
         gpus.push(Described {

@@ -1,5 +1,6 @@
 //! The card table: what slurmd learns at config load and hands to each slurmstepd.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
@@ -26,16 +27,50 @@ pub struct DeviceFile {
     pub minor: u32,
 }
 
+/// A vendor whose driver we can ask.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Maker {
+    /// Also that of a card which no driver knows, as Slurm's own default is CUDA's variable.
+    #[default]
+    Nvidia,
+    Amd,
+}
+
+impl fmt::Display for Maker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Nvidia => "NVIDIA",
+            Self::Amd => "AMD",
+        })
+    }
+}
+
 /// One schedulable GPU. Its position in the table is its bit in Slurm's bitmaps.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Card {
     pub files: Vec<DeviceFile>,
-    /// What CUDA calls it when every device is visible and ordered by PCI address.
+    #[serde(default)]
+    pub maker: Maker,
+    /// What its maker's library calls it when every device is visible, and for CUDA ordered by PCI address.
     pub number: u32,
+    /// What our records call it.
     pub uuid: Option<String>,
+    /// See [`super::inventory::Device::rocm_uuid`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rocm_uuid: Option<String>,
     /// The machine's numbers of the CPUs that are near it, for `--gpu-bind=closest`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub near_cpus: Vec<RangeInclusive<usize>>,
+}
+
+impl Card {
+    /// The UUID that its maker's library takes in place of its number.
+    pub fn library_uuid(&self) -> Option<&str> {
+        match self.maker {
+            Maker::Nvidia => self.uuid.as_deref(),
+            Maker::Amd => self.rocm_uuid.as_deref(),
+        }
+    }
 }
 
 /// Which vendors' variables a node sets: gres.conf's `Flags`.
@@ -80,7 +115,11 @@ pub struct CardTable {
 impl CardTable {
     /// The UUID by which jobs are to name the card, unless they are to use its number.
     pub fn uuid_of<'a>(&self, card: &'a Card) -> Option<&'a str> {
-        card.uuid.as_deref().filter(|_| self.use_uuids)
+        card.library_uuid().filter(|_| self.use_uuids)
+    }
+
+    pub fn has_cards_of(&self, maker: Maker) -> bool {
+        self.cards.iter().any(|card| card.maker == maker)
     }
 
     /// Refuses if a card would have another position than in `older`, with as many cards in all. The

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::cards::Vendors;
+use super::cards::{Maker, Vendors};
 use super::config::{Flags, Gpu};
 use super::cores::Topology;
 use super::hardware::{Hardware, number_in_name};
@@ -208,7 +208,8 @@ fn as_gpu(device: &Device, inventory: &Inventory, topology: Topology) -> Gpu {
         unique_id: needs_uuid.then(|| device.uuid.clone()),
         flags: Flags {
             vendors: Vendors {
-                nvidia: true,
+                nvidia: device.maker == Maker::Nvidia,
+                amd: device.maker == Maker::Amd,
                 ..Vendors::default()
             },
             env_uuid: needs_uuid,

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use super::cards::CardTable;
+use super::cards::{CardTable, Maker};
 
 pub const SHARE_VARIABLE: &str = as_text(gpu_mem_ledger::SHARE_VARIABLE);
 pub const PER_GPU_VARIABLE: &str = as_text(gpu_mem_ledger::PER_GPU_VARIABLE);
@@ -28,6 +28,9 @@ pub fn share_variables(mib_on_node: u64, cards: usize) -> Variables {
         (PER_GPU_VARIABLE, on_each.to_string()),
     ]
 }
+
+/// With its variable unset a library would show a job every card. This name, which is none, shows it none.
+pub const NO_CARD: &str = "NoDevFiles";
 
 pub type Variables = Vec<(&'static str, String)>;
 
@@ -96,6 +99,20 @@ impl Selection {
         Self {
             positions,
             visible,
+            on_node: self.on_node,
+        }
+    }
+
+    /// As one maker's library sees it, which does not count the cards of others.
+    pub fn of_maker(&self, maker: Maker, table: &CardTable) -> Self {
+        let maker_of = |at: usize| table.cards.get(at).map(|card| card.maker);
+        let own = |positions: &Vec<usize>| {
+            let positions = positions.iter().copied();
+            Vec::from_iter(positions.filter(|&at| maker_of(at).unwrap_or_default() == maker))
+        };
+        Self {
+            positions: own(&self.positions),
+            visible: self.visible.as_ref().map(own),
             on_node: self.on_node,
         }
     }

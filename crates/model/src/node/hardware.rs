@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cards::DeviceFile;
+use super::cards::{DeviceFile, Maker};
 use super::config::Gpu;
 use super::inventory::{Device, Inventory};
 use crate::{Change, Result, error, refuse};
@@ -20,7 +20,7 @@ pub struct FoundFile {
     pub device: DeviceFile,
     /// With symbolic links followed.
     pub real_path: String,
-    pub role: Option<FileRole>,
+    pub role: Option<(Maker, FileRole)>,
     /// The number that the vendor's library gives the card, as far as the file's name tells.
     pub number: Option<u32>,
 }
@@ -52,7 +52,7 @@ impl Hardware {
         let mut known = Vec::new();
         for path in &gpu.files {
             let file = self.file(path)?;
-            known.extend(file.role.map(|role| (role, &file.real_path)));
+            known.extend(file.role.map(|(_, role)| (role, &file.real_path)));
         }
         let Some(inventory) = self.inventory.as_ref().filter(|_| !known.is_empty()) else {
             return Ok(None);

@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use super::cards::Maker;
 use crate::{Change, Error, Result, error, refuse};
 
-/// A whole card, or one MIG slice of a card that is cut up.
+/// A whole card, or one MIG slice or AMD partition of a card that is cut up.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Device {
+    pub maker: Maker,
+    /// What our records call it. NVML gives one, and AMD's are named by where they are.
     pub uuid: String,
-    /// The driver's index of the card, which follows PCI addresses.
+    /// What ROCm takes in place of its index. Some cards have none, and partitions may share one.
+    pub rocm_uuid: Option<String>,
+    /// Its maker's index of the card. NVIDIA's follow PCI addresses.
     pub index: u32,
     /// The card's device file, and for a slice those of its GPU instance and compute instance.
     pub files: Vec<String>,
@@ -16,8 +21,10 @@ pub struct Device {
     pub model: String,
     /// A slice's profile, such as `1g.5gb`.
     pub profile: Option<String>,
-    /// 0 for a card that uses the host's memory.
+    /// 0 for one of NVIDIA's that uses the host's memory.
     pub total_mib: u64,
+    /// For one of AMD's: the total is how much of the host's memory the driver lets it use.
+    pub uses_host_memory: bool,
     /// The part of the total that the driver keeps.
     pub reserved_mib: u64,
     /// The machine's numbers of the CPUs nearest to the card.
@@ -52,6 +59,19 @@ impl Device {
         Ok(())
     }
 
+    /// How much of the host's memory is for shares is the site's decision, and not the driver's.
+    pub fn require_countable(&self) -> Result {
+        let (file, model) = (&self.files[0], &self.model);
+        if self.uses_host_memory {
+            refuse!(
+                Driver,
+                "{file} ({model}) uses the host's memory, which Slurm also gives out by --mem",
+                "give its part for shares with --size, and take as much off the node's RealMemory"
+            );
+        }
+        self.require_own_memory()
+    }
+
     pub fn require_shareable(&self) -> Result {
         let (file, index) = (&self.files[0], self.index);
         if !self.shareable {
@@ -79,7 +99,10 @@ impl Device {
 
     /// Its `Links` value among `devices`, or `None` where no two of them are linked.
     pub fn links_among(&self, devices: &[&Self]) -> Option<String> {
-        let links = |from: &Self, to: &Self| from.links.get(&to.index).copied().unwrap_or(0);
+        let links = |from: &Self, to: &Self| {
+            let count = from.links.get(&to.index).filter(|_| from.maker == to.maker);
+            count.copied().unwrap_or(0)
+        };
         let has_links = |from: &&Self| devices.iter().any(|to| links(from, to) > 0);
         let value = |other: &&Self| {
             if other.uuid == self.uuid {
@@ -93,7 +116,7 @@ impl Device {
     }
 }
 
-/// In the order of the driver's indexes.
+/// By maker, and then in the order of its indexes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Inventory(pub Vec<Device>);
 
@@ -123,7 +146,7 @@ impl Inventory {
         error!(
             OtherHardware,
             "{what}; the driver has {summary}",
-            "if a card is lost or the MIG layout has changed, restore it, or write the lines that `sgpumem config` prints"
+            "if a card is lost or its slices or partitions have changed, restore it, or write the lines that `sgpumem config` prints"
         )
         .mended_by(Change::DescribeCards)
     }

@@ -165,14 +165,14 @@ fn check_against_driver(
             change
         );
     }
-    // The controller remembers each pool by its position, and only NVML's order outlasts a reboot.
+    // The controller remembers each pool by its position, and only the driver's order outlasts a reboot.
     let are_unequal = devices
         .windows(2)
         .any(|pair| pair[0].total_mib != pair[1].total_mib);
-    if are_unequal && !devices.is_sorted_by_key(|device| device.index) {
+    if are_unequal && !devices.is_sorted_by_key(|device| (device.maker, device.index)) {
         refuse!(
             NodeLines,
-            "{written} covers unequal GPUs that gres.conf does not list in NVML's order",
+            "{written} covers unequal GPUs that gres.conf does not list in the driver's order",
             "write the lines that `sgpumem config` prints",
             Change::DescribeCards
         );

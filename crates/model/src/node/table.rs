@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::cards::{Card, CardTable};
+use super::cards::{Card, CardTable, Maker};
 use super::config::{Gpu, Site};
 use super::cores::joined;
 use super::hardware::Hardware;
@@ -76,6 +76,8 @@ fn named_cards(
         table.vendors = table.vendors.union(gpu.flags.vendors);
         let by_name = files.iter().find_map(|file| file.number);
         table.cards.push(Card {
+            maker: device.map(|device| device.maker).unwrap_or_default(),
+            rocm_uuid: device.and_then(|device| device.rocm_uuid.clone()),
             number: device
                 .map(|device| device.index)
                 .or(by_name)
@@ -88,7 +90,7 @@ fn named_cards(
     if site.conf.use_uuids && table.cards.iter().any(|card| card.uuid.is_none()) {
         refuse!(
             OwnSetting,
-            "gpu_mem.conf has DeviceNames=uuid, but NVML does not know every GPU",
+            "gpu_mem.conf has DeviceNames=uuid, but the driver does not know every GPU",
             "remove that line"
         );
     }
@@ -107,7 +109,7 @@ fn check_names_differ(table: &CardTable) -> Result {
             None if table.vendors.nvidia || card.uuid.is_some() => card.number.to_string(),
             None => continue,
         };
-        if let Some(first) = seen.insert(name.clone(), paths.clone()) {
+        if let Some(first) = seen.insert((card.maker, name.clone()), paths.clone()) {
             refuse!(
                 NodeLines,
                 "{first} and {paths} would both be GPU {name} to a job",
@@ -131,11 +133,16 @@ fn check_jobs_are_told(
     inventory: &Inventory,
     hides_other_cards: bool,
 ) -> Result {
-    if !table.vendors.nvidia && !hides_other_cards && inventory.0.len() > 1 {
+    let (variable, flag, is_set) = match table.has_cards_of(Maker::Nvidia) {
+        true => ("CUDA_VISIBLE_DEVICES", "nvidia_gpu_env", false),
+        false => ("ROCR_VISIBLE_DEVICES", "amd_gpu_env", table.vendors.amd),
+    };
+    // HIP reads CUDA's variable too.
+    if !is_set && !table.vendors.nvidia && !hides_other_cards && inventory.0.len() > 1 {
         refuse!(
             NodeLines,
-            "the gpu lines' Flags= leave CUDA_VISIBLE_DEVICES unset, so a share would run on the first card that it can open",
-            "remove Flags= from them, or add nvidia_gpu_env",
+            "the gpu lines' Flags= leave {variable} unset, so a share would run on the first card that it can open",
+            "remove Flags= from them, or add {flag}",
             Change::RemoveGpuFlags
         );
     }

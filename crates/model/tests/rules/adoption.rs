@@ -107,7 +107,7 @@ fn with_no_driver_each_type_needs_its_size() {
         propose(sizes(&[("a", 1000), ("c", 500)])),
         "no GPU of type \"c\"",
     );
-    refused(propose(Cards::Anew), "no NVIDIA GPU");
+    refused(propose(Cards::Anew), "no NVIDIA or AMD GPU");
     assert!(
         edits(&propose(sizes(&[("b", 500), ("A", 1000)])).unwrap())[0]
             .ends_with("gpu_mem:a:2000,gpu_mem:b:500")

@@ -127,7 +127,8 @@ fn look_at(path: &str) -> std::result::Result<FoundFile, String> {
         real_path: path.to_owned(),
         role: number
             .map(|_| FileRole::Card)
-            .or(path.contains("-cap").then_some(FileRole::Slice)),
+            .or(path.contains("-cap").then_some(FileRole::Slice))
+            .map(|role| (Default::default(), role)),
         number,
     })
 }

@@ -149,7 +149,10 @@ fn the_driver_has_the_last_word_on_numbers_and_sizes() {
         (names(&resolved), resolved.pools),
         (vec!["0".into(), "1".into()], vec![1000, 3000])
     );
-    refused(host.resolve("gpu:2,gpu_mem:4000", TWO_GPUS), "NVML's order");
+    refused(
+        host.resolve("gpu:2,gpu_mem:4000", TWO_GPUS),
+        "the driver's order",
+    );
     refused(
         host.resolve(
             "gpu:t4:1,gpu_mem:1000",

@@ -21,6 +21,7 @@ pub struct Findings {
     found: Vec<Finding>,
     seen: HashSet<Finding>,
     faults: usize,
+    statements: Vec<String>,
     mending: Mending,
 }
 
@@ -71,6 +72,11 @@ impl Findings {
         });
     }
 
+    /// How things stand, whether or not that is wrong.
+    pub fn statement(&mut self, text: String) {
+        self.statements.push(text);
+    }
+
     pub fn add(&mut self, finding: Finding) {
         if self.seen.insert(finding.clone()) {
             self.faults += usize::from(finding.is_fault);
@@ -89,6 +95,9 @@ impl Findings {
     /// Prints all of it. `scope` names what was checked, for when there is no fault.
     pub fn finish(self, scope: Option<&str>) -> Outcome {
         let mut out = BufWriter::new(io::stdout().lock());
+        for text in &self.statements {
+            writeln!(out, "{}", plain(text))?;
+        }
         for Finding { is_fault, error } in &self.found {
             write_error(&mut out, if *is_fault { "fault" } else { "warning" }, error)?;
         }

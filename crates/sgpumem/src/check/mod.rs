@@ -7,6 +7,7 @@ mod daemons;
 mod findings;
 mod hooks;
 mod job;
+mod layers;
 mod logins;
 mod plugins;
 mod policy;
@@ -176,7 +177,7 @@ fn check_setup(
     }
     plugins::check(&files.slurm, &conf, findings);
     for (name, resolved) in &examination.resolved {
-        running_node::check(name, resolved, findings);
+        running_node::check(name, resolved, &files.slurm, findings);
     }
     daemons::check(&files.slurm, index, &examination.nodes, findings);
     // These come last, as a fault of theirs must not hide that a daemon needs a restart.

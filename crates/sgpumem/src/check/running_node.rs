@@ -1,6 +1,7 @@
 //! A sound node of this host against what its slurmd has loaded, and against its enforcement.
 
 use gpu_mem_limits::preload::GUARD_FILE;
+use gpu_mem_model::config::file::ConfigFile;
 use gpu_mem_model::node::Resolved;
 use gpu_mem_model::node::cards::CardTable;
 use gpu_mem_model::{Error, Place, error};
@@ -8,9 +9,10 @@ use gpu_mem_node::layout::own_library;
 use gpu_mem_state::records::NodeFolder;
 
 use super::findings::{Findings, RESTART_ALL};
+use super::layers::{self, Working};
 use super::logins;
 
-pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
+pub fn check(name: &str, resolved: &Resolved, slurm_conf: &ConfigFile, findings: &mut Findings) {
     let Some(table) = resolved
         .table
         .as_ref()
@@ -29,7 +31,7 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
             "the guard is missing, so jobs see the whole card and are ended instead of getting an out-of-memory error",
             "install slurm-gpu-mem again, or mend GuardPath in gpu_mem.conf"
         );
-        findings.fault(fault.at(&Place::whole_file(guard)));
+        findings.fault(fault.at(&Place::whole_file(guard.as_path())));
     }
     let folder = NodeFolder::new(name);
     if let Err(cause) = folder.check_room() {
@@ -44,10 +46,17 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
         findings.warning(warning);
     }
     let loaded = match folder.read_loaded() {
-        Ok(Some(loaded)) => loaded,
-        Ok(None) => return,
+        Ok(loaded) => loaded,
         Err(fault) => return findings.fault(fault),
     };
+    let watchdog_fault = watchdog_fault(name, &folder);
+    let in_force = loaded.as_ref().map_or(table, |loaded| &loaded.table);
+    let working = Working {
+        guard: in_force.conf.guard && guard.exists(),
+        watchdog: watchdog_fault.is_none(),
+    };
+    layers::report(name, in_force, &working, slurm_conf, findings);
+    let Some(loaded) = loaded else { return };
     let running = summary(&loaded.table, &loaded.pools);
     if let Err(fault) = folder.check_can_load(table) {
         findings.fault(fault);
@@ -59,7 +68,7 @@ pub fn check(name: &str, resolved: &Resolved, findings: &mut Findings) {
         ));
     }
     let has_driver = table.cards.iter().any(|card| card.uuid.is_some());
-    if let Some(fault) = watchdog_fault(name, &folder).filter(|_| has_driver) {
+    if let Some(fault) = watchdog_fault.filter(|_| has_driver) {
         findings.fault(fault);
     }
 }
@@ -97,5 +106,8 @@ fn summary(table: &CardTable, pools: &[u64]) -> String {
         cards.push(format!("{file} with {mib} MiB"));
     }
     cards.sort();
+    if table.conf.kernel_cap {
+        cards.push("KernelCap=yes".to_owned());
+    }
     cards.join(", ")
 }

@@ -13,7 +13,7 @@ pub fn allocation() -> bool {
     let bench = Workbench::new(with(equal_cards(1, 81920), "idle", json!(true)));
     let pair = |guard: &str, live| {
         bench
-            .sh(&format!("{guard} cuda-client pairs:{live}"))
+            .sh(&format!("{guard} gpu-client pairs:{live}"))
             .ok()
             .parse::<f64>()
             .unwrap()
@@ -44,7 +44,7 @@ pub fn measuring() -> bool {
         let [guarded, bare] = in_turns(5, |side| {
             let mut client = match side {
                 0 => bench.client(mib),
-                _ => Client::start(bench.command("cuda-client").arg("-")),
+                _ => Client::start(bench.command("gpu-client").arg("-")),
             };
             let answers = client.ask(words);
             answers.rsplit(' ').next().unwrap().parse().expect(&answers)
@@ -132,7 +132,7 @@ fn with_processes(jobs: u32, each: u32) -> Cluster {
         .start();
     cluster.start_watchdog("n1");
     let script =
-        format!("for process in {{1..{each}}}; do cuda-client alloc:100 hold >>held & done; wait");
+        format!("for process in {{1..{each}}}; do gpu-client alloc:100 hold >>held & done; wait");
     let share = (600_000 / jobs).min(20_000);
     let array = format!("sbatch -a 1-{jobs} --gres=gpu_mem:{share} <<<'#!/bin/bash\n{script}'");
     cluster.user(&array).ok();
@@ -170,7 +170,7 @@ pub fn watchdog() -> bool {
         holds &= report(&what, crowded / share, ..=10.0);
     }
 
-    let greedy = "srun --gres=gpu_mem:1G sh -c 'cuda-client bypass alloc:2000 hold | { read ok; date +%s.%N; }' 2>/dev/null; date +%s.%N";
+    let greedy = "srun --gres=gpu_mem:1G sh -c 'gpu-client bypass alloc:2000 hold | { read ok; date +%s.%N; }' 2>/dev/null; date +%s.%N";
     let time_to_end = |_| {
         let printed = cluster.user(greedy).ok();
         let (over, ended) = printed.split_once('\n').unwrap();

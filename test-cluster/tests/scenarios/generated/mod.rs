@@ -88,7 +88,7 @@ fn run_jobs(
             "gpu:1"
         };
         cards.push(if generated.has_driver {
-            let job = cluster.submit_script(&format!("--gres={gres}"), "cuda-client uuids");
+            let job = cluster.submit_script(&format!("--gres={gres}"), "gpu-client uuids");
             cards_named(&job.runs().output())
         } else {
             cluster.submit(&format!("--gres={gres}")).card()

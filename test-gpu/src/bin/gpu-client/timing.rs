@@ -11,19 +11,22 @@ impl Client {
     /// fastest of five rounds.
     pub fn time_pairs(&mut self, live: u64) -> Answer {
         const PAIRS: u32 = 1_000_000;
-        (0..live).try_for_each(|_| self.call_for_value("cuMemAlloc_v2", &[256]).map(drop))?;
-        let (allocate, free) = (
-            self.driver.function("cuMemAlloc_v2"),
-            self.driver.function("cuMemFree_v2"),
-        );
+        let mut pointer = 0u64;
+        let place = address_of(&mut pointer);
+        let (names, [a, b, c, d]) = match self.hsa {
+            Some(card) => (
+                ["hsa_amd_memory_pool_allocate", "hsa_amd_memory_pool_free"],
+                [card.pool, 256, 0, place],
+            ),
+            None => (["cuMemAlloc_v2", "cuMemFree_v2"], [place, 256, 0, 0]),
+        };
+        (0..live).try_for_each(|_| self.call(names[0], &[a, b, c, d]))?;
+        let [allocate, free] = names.map(|name| self.driver.function(name));
         let round = |_| {
-            let (start, mut pointer) = (Instant::now(), 0u64);
-            // SAFETY: their arguments.
+            let start = Instant::now();
+            // SAFETY: their arguments, of which `place` is that of `pointer`.
             (0..PAIRS).for_each(|_| unsafe {
-                assert!(
-                    allocate(address_of(&mut pointer), 256, 0, 0, 0) | free(pointer, 0, 0, 0, 0)
-                        == 0
-                )
+                assert!(allocate(a, b, c, d, 0) | free(*(place as *const u64), 0, 0, 0, 0) == 0)
             });
             start.elapsed()
         };
@@ -33,7 +36,7 @@ impl Client {
         ))
     }
 
-    /// The microseconds of one `cuMemGetInfo` in a loop of them.
+    /// The microseconds of one question for the free memory, in a loop of them.
     pub fn time_memory_info(&mut self, calls: u64) -> Answer {
         let start = Instant::now();
         (0..calls).try_for_each(|_| self.free_mib().map(drop))?;

@@ -25,6 +25,9 @@ impl Client {
     /// In MiB: `FREE/TOTAL` by `cuMemGetInfo`, the total by `cuDeviceTotalMem`, and `FREE/TOTAL` by
     /// each version of `nvmlDeviceGetMemoryInfo`.
     pub fn sizes(&mut self, nvml_index: u64) -> Answer {
+        if let Some(card) = self.hsa {
+            return self.hsa_sizes(card);
+        }
         let (mut total, mut device) = (0u64, 0u64);
         let (mut nvml_v1, mut nvml_v2) = ([0u64; 3], [MEMORY_V2, 0, 0, 0, 0]);
         let free = self.call_for_value("cuMemGetInfo_v2", &[address_of(&mut total)])?;
@@ -55,6 +58,9 @@ impl Client {
     }
 
     pub fn free_mib(&mut self) -> Answer<u64> {
+        if let Some(card) = self.hsa {
+            return self.hsa_free_mib(card);
+        }
         Ok(self.call_for_value("cuMemGetInfo_v2", &[address_of(&mut 0u64)])? >> 20)
     }
 

@@ -53,7 +53,14 @@ impl Client {
         self.call("cuMemRelease", &[handle])
     }
 
-    fn end_context(&mut self, call: &'static str) -> Answer<()> {
+    /// A second handle to the last mapping. The next `free` then frees the oldest thing held.
+    pub fn retain(&mut self, call: &'static str, free_call: &'static str) -> Answer<()> {
+        self.create(call, &[self.last_handle()], free_call)?;
+        self.held.reverse();
+        Ok(())
+    }
+
+    pub fn end_context(&mut self, call: &'static str) -> Answer<()> {
         *self = Self::new(self.driver.route());
         self.call(call, &[0])
     }
@@ -80,13 +87,7 @@ impl Client {
             "mapped" => self.map(bytes, ON_DEVICE),
             "hostmapped" => self.map(bytes, ON_HOST),
             "multicast" => self.bind_to_multicast(bytes),
-            // A second handle to the last mapping. The next `free` then frees the oldest thing held.
-            "retain" => {
-                let address = self.last_handle();
-                let retained =
-                    self.create("cuMemRetainAllocationHandle", &[address], "cuMemRelease");
-                retained.map(|()| self.held.reverse())
-            }
+            "retain" => self.retain("cuMemRetainAllocationHandle", "cuMemRelease"),
             "array" => self.create(
                 "cuArrayCreate_v2",
                 &[address_of(&mut array_descriptor)],

@@ -1,19 +1,24 @@
-//! A CUDA program for tests, on a real or a simulated GPU: `cuda-client [ROUTE] WORD[:NUMBER]...`
+//! A program for tests, on a real or a simulated GPU: `gpu-client [hsa] [ROUTE] WORD[:NUMBER]...`
 //!
-//! A word is one action, such as `alloc:512`. Each prints a line: `ok` or a figure, `oom` for CUDA's
+//! A word is one action, such as `alloc:512`. Each prints a line: `ok` or a figure, `oom` for the
 //! out-of-memory error, or `errorN` for any other. The word `-` takes more words from standard input,
 //! a line each. Each file here has the words of one subject. A number is MiB unless its word says
 //! otherwise. The routes are in `main`; the default finds functions as the CUDA runtime does.
+//!
+//! It calls HSA in place of CUDA after `hsa`, and on a machine that has AMD's driver and not NVIDIA's.
 #![allow(unsafe_code)]
 
 mod code;
 mod figures;
 mod graphs;
+mod hsa;
 mod memory;
 mod processes;
 mod timing;
 
 use std::ffi::c_int;
+use std::path::Path;
+use std::sync::LazyLock;
 use std::{env, io};
 
 use test_gpu::{DEFAULT_STREAM, Driver, PER_THREAD_STREAM, Route, address_of};
@@ -22,6 +27,12 @@ use test_gpu::{DEFAULT_STREAM, Driver, PER_THREAD_STREAM, Route, address_of};
 type Answer<T = String> = Result<T, c_int>;
 
 const CUDA_ERROR_OUT_OF_MEMORY: c_int = 2;
+
+static USES_HSA: LazyLock<bool> = LazyLock::new(|| {
+    let [has_amd, has_nvidia] =
+        ["/dev/kfd", "/proc/driver/nvidia"].map(|path| Path::new(path).exists());
+    env::args().nth(1).is_some_and(|word| word == "hsa") || has_amd && !has_nvidia
+});
 
 /// Something that the client holds, with the call that frees it. The first argument is its handle.
 struct Held {
@@ -34,6 +45,8 @@ struct Client {
     /// 0 until the first word that needs one.
     context: u64,
     stream: u64,
+    /// With the context, where that is one of HSA's queues.
+    hsa: Option<hsa::Handles>,
     /// The word `free` frees the last.
     held: Vec<Held>,
     /// The latest of each that a word has made.
@@ -51,6 +64,7 @@ impl Client {
             driver: Driver::new(route),
             context: 0,
             stream: 0,
+            hsa: None,
             held: Vec::new(),
             pool: 0,
             graph: 0,
@@ -61,7 +75,7 @@ impl Client {
     }
 
     fn call(&mut self, name: &'static str, arguments: &[u64]) -> Answer<()> {
-        // SAFETY: each call in this program has the arguments of cuda.h or nvml.h.
+        // SAFETY: each call in this program has the arguments of the vendor's header.
         unsafe { self.driver.call(name, arguments) }
     }
 
@@ -99,7 +113,9 @@ impl Client {
     /// Makes the first card's primary context current, unless this client has done so.
     fn ensure_context(&mut self) -> Answer<()> {
         const NON_BLOCKING: u64 = 1;
-        if self.context == 0 {
+        if self.context == 0 && *USES_HSA {
+            self.start_hsa()?;
+        } else if self.context == 0 {
             self.call("cuInit", &[0])?;
             let context = self.call_for_value("cuDevicePrimaryCtxRetain", &[0])?;
             self.call("cuCtxSetCurrent", &[context])?;
@@ -116,6 +132,7 @@ impl Client {
         let (word, detail) = word.split_once(':').unwrap_or((word, "0"));
         // These make no context, or make their own.
         match word {
+            "uuids" if *USES_HSA => return self.hsa_locations(),
             "uuids" => return self.uuids(),
             "hold" => loop {
                 std::thread::park();
@@ -157,16 +174,19 @@ impl Client {
             Self::graph_word,
             Self::code_word,
         ];
-        let outcome = subjects
-            .iter()
-            .find_map(|subject| subject(self, word, number));
+        let outcome = match self.hsa {
+            Some(card) => self.hsa_word(card, word, number),
+            None => subjects
+                .iter()
+                .find_map(|subject| subject(self, word, number)),
+        };
         outcome.unwrap_or_else(|| panic!("no such word: {word}"))
     }
 
     fn answer_line(&mut self, word: &str) -> String {
         match self.answer(word) {
             Ok(line) => line,
-            Err(CUDA_ERROR_OUT_OF_MEMORY) => "oom".to_owned(),
+            Err(CUDA_ERROR_OUT_OF_MEMORY | hsa::OUT_OF_RESOURCES) => "oom".to_owned(),
             Err(code) => format!("error{code}"),
         }
     }
@@ -174,6 +194,7 @@ impl Client {
 
 fn main() {
     let mut words = env::args().skip(1).peekable();
+    words.next_if(|word| word == "hsa");
     let routes = [
         ("dlsym", Route::Dlsym),
         ("per-thread", Route::Resolver(PER_THREAD_STREAM)),

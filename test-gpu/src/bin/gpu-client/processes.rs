@@ -10,7 +10,9 @@ use test_gpu::{Driver, Route};
 use crate::{Answer, Client};
 
 fn another_client() -> Command {
-    Command::new(env::current_exe().unwrap())
+    let mut client = Command::new(env::current_exe().unwrap());
+    client.args(crate::USES_HSA.then_some("hsa"));
+    client
 }
 
 pub fn exec(words: impl IntoIterator<Item = String>) -> ! {
@@ -70,7 +72,11 @@ impl Client {
         let work = move |seed| {
             let (mut client, mut random) = (Self::new(route), fastrand::Rng::with_seed(seed));
             let round_fails = |_: &u64| {
-                let kind = ["alloc", "mapped", "managed", "array"][random.usize(..4)];
+                let kinds = match *crate::USES_HSA {
+                    true => &["alloc", "mapped", "region"][..],
+                    false => &["alloc", "mapped", "managed", "array"],
+                };
+                let kind = kinds[random.usize(..kinds.len())];
                 let granted =
                     client.answer_line(&format!("{kind}:{}", 2 * random.u64(1..=64))) == "ok";
                 client.answer_line("alloc:9999999");
