@@ -121,10 +121,15 @@ build/cuda-%/cuda-compat/libcuda.so.1:
 	scripts/install-deps conda
 	micromamba create --quiet --yes --prefix $(abspath build/cuda-$*) --channel conda-forge 'cuda-compat=$*'
 
-test-driver: $(PYTHON_ENV)/ready $(SIMULATED) $(REAL_LIBCUDA) build/common/sgpumem build/common/libgpu_mem_guard.so
+build/rocm/ready: test-cluster/docker/rocm
+	scripts/install-deps docker
+	$< $(@D)
+
+test-driver: $(PYTHON_ENV)/ready $(SIMULATED) $(REAL_LIBCUDA) build/rocm/ready build/common/sgpumem build/common/libgpu_mem_guard.so
 	$(PYTHON_ENV)/bin/python -B test-gpu/simulated-driver/tests/test_with_nvidias_clients.py
 	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_with_real_libcuda.py
 	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_against_nvidias_headers.py
+	$(PYTHON_ENV)/bin/python -B crates/guard/tests/test_with_real_hip.py
 
 CARGO_DENY := build/cargo-deny/bin/cargo-deny
 $(CARGO_DENY):

@@ -103,7 +103,7 @@ fn start_kfd() -> String {
         "if [ ! -e /dev/dri ]; then
            mkdir /dev/dri; mount -t tmpfs -o mode=755 tmpfs /sys/class
            SIMULATED_GPUS={ROOT}/driver/gpus.json {ROOT}/driver/simulated-kfd sh -c 'echo; exec sleep infinity' \
-             </dev/null >{ROOT}/driver/started 2>{ROOT}/log/kfd.stderr &
+             </dev/null >{ROOT}/driver/started 2>&1 &
            until [ -s {ROOT}/driver/started ]; do kill -0 $!; sleep 0.02; done
          fi\n"
     )

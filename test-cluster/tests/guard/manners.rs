@@ -96,7 +96,7 @@ fn a_program_that_never_uses_cuda_runs_with_a_sanitizer() {
 fn it_exports_only_what_it_wraps() {
     let guard = built("common/libgpu_mem_guard.so");
     let others = format!(
-        "nm -D --defined-only {guard:?} | awk '$2 != \"A\" && $3 !~ /^(cu|nvml)[A-Z]/ {{ print $3 }}'"
+        "nm -D --defined-only {guard:?} | awk '$2 != \"A\" && $3 !~ /^((cu|nvml)[A-Z]|hsa_[a-z_]*@ROCR_1)/ {{ print $3 }}'"
     );
     let others = usual()
         .sh(&format!("{others} | cut -d@ -f1 | sort -u"))
@@ -125,7 +125,7 @@ fn it_needs_only_what_the_oldest_glibc_has_in_libc_itself() {
             .ok(),
         "[libc.so.6]"
     );
-    let old = "abort bcmp close execv fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
+    let old = "abort bcmp close dl_iterate_phdr execv fcntl free ftruncate getenv getpid lseek madvise malloc memcmp memcpy \
                memmove memset mmap nanosleep open pthread_self sched_yield setenv strlen syscall unsetenv write";
     // glibc came to aarch64 with 2.17. The compiler's atomics there ask which instructions the CPU has.
     let header = bench.sh(&format!("readelf -h {guard:?}")).ok();

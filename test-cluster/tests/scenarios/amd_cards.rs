@@ -62,7 +62,7 @@ fn cards_and_partitions_are_counted_by_themselves() {
     assert_eq!(gres_conf, expected.join("\n"));
 
     cluster.start_watchdog("n1");
-    let checked = cluster.admin("sgpumem check --node n1").ok();
+    let checked = cluster.admin("SLURMD_NODENAME=n1 sgpumem check").ok();
     let layers = "On n1, shares of /dev/dri/renderD130, /dev/dri/renderD131, /dev/dri/renderD132, \
                   /dev/dri/renderD133 are held by the guard and the watchdog. The kernel's cap is not \
                   available: the card is cut into partitions";
@@ -201,6 +201,7 @@ fn a_watchdog_in_another_pid_namespace_ends_no_process_for_a_strangers_use() {
             job.runs().id
         ))
         .ok();
-    cluster.wait_for("sgpumem check --node n1 2>&1 | grep \"in the host's PID namespace\"");
+    cluster
+        .wait_for("SLURMD_NODENAME=n1 sgpumem check 2>&1 | grep \"in the host's PID namespace\"");
     job.finish();
 }

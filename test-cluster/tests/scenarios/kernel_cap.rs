@@ -15,7 +15,7 @@ for_each_vendor!(
     without_cgroup_v2_the_other_layers_hold_and_say_so,
 );
 
-const CHECK: &str = "sgpumem check --node n1 2>&1";
+const CHECK: &str = "SLURMD_NODENAME=n1 sgpumem check 2>&1";
 
 fn new_driver(machine: Value) -> Value {
     with(machine, "driver_version", json!("615.71.09"))

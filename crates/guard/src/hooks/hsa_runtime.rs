@@ -9,6 +9,7 @@ use super::export::hsa_hooks;
 use super::hsa_memory::RUNTIME;
 use super::start::choose_jobs_cards;
 use crate::abi::{Handle, Opaque, Status};
+use crate::driver::Api;
 use crate::hsa_abi::{Agent, HSA_STATUS_SUCCESS};
 use crate::process::Process;
 use crate::{environment, hsa};
@@ -18,7 +19,7 @@ hsa_hooks! {
     fn hsa_shut_down() => shut_down();
     fn hsa_queue_create(
         agent: Agent, size: u32, kind: u32, callback: Opaque, data: Opaque, private: u32, group: u32, queue: Opaque
-    ) => may_grow();
+    ) => create_queue(agent);
     fn hsa_queue_destroy(queue: Opaque) => may_shrink();
     fn hsa_executable_freeze(executable: Handle, options: Opaque) => may_grow();
     fn hsa_executable_destroy(executable: Handle) => may_shrink();
@@ -57,6 +58,16 @@ fn shut_down(process: &Process, call: impl Fn() -> Status) -> Status {
         // Whatever the runtime has left on the card still counts.
         account.meter.measure();
     }
+    status
+}
+
+/// Like a context of CUDA's, a process's first queue may have to wait for room on a full card.
+fn create_queue(process: &Process, agent: Agent, call: impl Fn() -> Status) -> Status {
+    let Some(account) = process.account_of_agent(agent) else {
+        return call();
+    };
+    let status = account.call_patiently(Api::Hsa, account.share().room().unwrap_or(0), call);
+    account.meter.after_possible_growth();
     status
 }
 

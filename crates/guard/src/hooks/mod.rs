@@ -1,6 +1,6 @@
 //! The hooks: functions with the driver's names, which programs reach in place of the driver's own.
-//! Each file has those of one kind of memory. This crate's unwrapped.txt gives the reason for each
-//! function that has no hook.
+//! Each file has those of one kind of memory. This crate's unwrapped.txt and unwrapped-hsa.txt give
+//! the reason for each function that has no hook.
 
 mod arrays;
 mod captures;
