@@ -5,7 +5,7 @@ SLURMS ?= 22.05 24.11 26.05
 # The test cluster needs root; everything else is done as the caller.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo) env
 CLUSTER_ENV = GPU_MEM_BUILD_DIR=$(abspath $(BUILD)) SLURM_PREFIX=$(SLURM_PREFIX) SLURM_PLUGIN_DIR=$(STOCK_PLUGINDIR)
-TEST_PROGRAMS := $(addprefix $(BUILD_ROOT)/test/,gpu-client check-discovery driver-rules measure-use simulated-kfd time-calls)
+TEST_PROGRAMS := $(addprefix $(BUILD_ROOT)/test/,gpu-client check-cap check-discovery driver-rules measure-use simulated-kfd time-calls)
 SIMULATED := $(addprefix $(BUILD_ROOT)/test/,libnvidia-ml.so.1 libcuda.so.1 libhsa-runtime64.so.1 libdmem.so)
 PYTHON_ENV := build/python
 WORKFLOW_ENV := build/workflow-tools

@@ -14,6 +14,8 @@ gpu-kit:
 pack-kit: all $(TEST_PROGRAMS)
 	rm -rf $(KIT)
 	install -D -t $(KIT)/bin build/common/sgpumem $(TEST_PROGRAMS)
+	rm $(KIT)/bin/simulated-kfd
+	$(CC) -std=gnu17 -Wall -Werror -o $(KIT)/bin/hip-client test-gpu/src/hip-client.c -ldl
 	install -D -m 644 -t $(KIT)/lib/slurm-gpu-mem $(LIBRARIES)
 	install -D -m 644 -t $(KIT)/plugins $(addprefix $(BUILD)/,$(PLUGINS)) packaging/plugstack.conf
 	install -D -m 644 -t $(KIT)/checks test-gpu/kit/checks/*.py

@@ -33,7 +33,14 @@ pub(crate) fn release(sandbox: &Sandbox, build: &Path) {
     for (folder, files) in [
         ("plugins", &plugins[..]),
         ("lib/slurm-gpu-mem", &libraries),
-        ("bin", &[common("sgpumem"), built("test/gpu-client")]),
+        (
+            "bin",
+            &[
+                common("sgpumem"),
+                built("test/gpu-client"),
+                built("test/check-cap"),
+            ],
+        ),
         ("driver", &simulated),
     ] {
         let folder = sandbox.outside(&format!("{ROOT}/{folder}"));

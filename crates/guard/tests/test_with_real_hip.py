@@ -76,7 +76,7 @@ class RealHip(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
-        client = Path(__file__).with_name("hip_client.c")
+        client = REPO / "test-gpu/src/hip-client.c"
         subprocess.run(["cc", "-std=gnu17", client, "-o", cls.folder / "client"], check=True)
         cls.link_simulated_runtime()
         card = {"product": "AMD Instinct MI210", "memory_mib": 65520}

@@ -82,6 +82,10 @@ impl LockedCap {
         Ok(version::read_record(path)?.map(|record| Self { record, file }))
     }
 
+    pub fn unlock(self) -> CapRecord {
+        self.record
+    }
+
     /// In place, as the lock is on the file. Spaces cover the rest of a longer record, so that the
     /// one write leaves it whole.
     pub fn save(&self) -> io::Result<()> {

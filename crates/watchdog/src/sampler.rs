@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpu_mem_limits::kernel_cap::inspect::{self, Inspection};
-use gpu_mem_model::node::cards::Maker;
+use gpu_mem_model::node::cards::{Card, Maker};
 use gpu_mem_state::records::NodeFolder;
 use gpu_mem_vendor::{Driver, ProcessUse};
 use rustix::process::Signal;
@@ -47,10 +47,23 @@ pub struct Sample {
 
 /// Only those of the cards that the node offers, so that a card for a display is left alone.
 fn makers(node: &NodeFolder) -> BTreeSet<Maker> {
-    match node.loaded() {
-        Some(loaded) => loaded.table.cards.iter().map(|card| card.maker).collect(),
-        None => [Maker::default()].into(),
-    }
+    let Some(loaded) = node.loaded() else {
+        return [Maker::default()].into();
+    };
+    // Such a card is Intel's. Any other that no driver knew may be of a driver that has come up since.
+    let has_no_listing = |card: &Card| {
+        card.uuid.is_none()
+            && card
+                .files
+                .iter()
+                .any(|file| file.path.starts_with("/dev/dri/"))
+    };
+    let cards = loaded
+        .table
+        .cards
+        .iter()
+        .filter(|card| !has_no_listing(card));
+    cards.map(|card| card.maker).collect()
 }
 
 /// The child's work. It returns when the watchdog closes its input.

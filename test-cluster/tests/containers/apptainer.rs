@@ -2,17 +2,21 @@
 
 use std::env;
 
-use test_cluster::{Cluster, Hosts, ROOT};
+use test_cluster::{Cluster, Hosts, ROOT, Vendor};
 
-use crate::{PROBE, assert_is_held, half_full, setup, start};
+use crate::{PROBE, assert_is_held, half_full, setup_for, start};
 
 /// The simulated driver's files are to a container what the kernel is to a real one.
 const DRIVER: &str = "-B /run/cluster/driver";
 
 /// With the images `box`, a folder, and `box.sif`.
 fn with_apptainer() -> Cluster {
+    with_apptainer_on(Vendor::Nvidia)
+}
+
+fn with_apptainer_on(vendor: Vendor) -> Cluster {
     let tools = env::var("TEST_TOOLS").expect("TEST_TOOLS is not set: use `make test-containers`");
-    let cluster = start(setup());
+    let cluster = start(setup_for(vendor));
     cluster
         .admin(&format!(
             "set -e; ln -s {tools}/apptainer/bin/{{apptainer,singularity,*squashf*,fuse-overlayfs}} {ROOT}/bin; ln -s {tools} tools
@@ -73,6 +77,25 @@ fn a_share_holds_in_every_mode() {
         ),
         "1 1024\n1 200"
     );
+}
+
+/// With `--containall` it has process ids of its own, and the queue's 100 MiB must still be measured.
+#[test]
+fn a_share_of_an_amd_card_holds_with_rocm() {
+    let cluster = with_apptainer_on(Vendor::Amd);
+    for command in [
+        "apptainer -s exec --rocm box.sif",
+        "srun apptainer -s exec --rocm --containall box",
+        "apptainer -s exec --rocm -e box sh -c 'exec env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH \"$@\"' -",
+    ] {
+        let command = command.replacen("exec ", &format!("exec {DRIVER} "), 1);
+        eprintln!("{command}");
+        assert_is_held(&printed(&cluster, &format!("{command} /bin/{PROBE}")));
+    }
+    let script =
+        format!("apptainer -s exec --rocm -C {DRIVER} box gpu-client bypass alloc:900 hold");
+    let job = cluster.submit_script("--gres=gpu_mem:500", &script);
+    job.says("it uses 1000 MiB of GPU memory, and its share is 500 MiB");
 }
 
 #[test]

@@ -5,14 +5,16 @@ mod apptainer;
 mod logins;
 mod oci;
 
-use serde_json::json;
-use test_cluster::driver::{cards_named, equal_cards, with};
-use test_cluster::{Cluster, Hosts, Job, ROOT, Setup};
+use test_cluster::driver::cards_named;
+use test_cluster::{Cluster, Hosts, Job, ROOT, Setup, Vendor};
 
 /// Two cards of 8 GiB, on which a context takes 100 MiB.
+pub fn setup_for(vendor: Vendor) -> Setup {
+    vendor.setup(1, 2, 8192, 100).cgroups().spank()
+}
+
 pub fn setup() -> Setup {
-    let machine = with(equal_cards(2, 8192), "context_mib", json!(100));
-    Setup::equal(1, 2, 8192).driver(machine).cgroups().spank()
+    setup_for(Vendor::Nvidia)
 }
 
 /// With a watchdog, and with a job that fills the first card, so that the next share is on the second.
@@ -63,6 +65,6 @@ pub fn assert_is_held(output: &str) {
     let ["oom", "ok", sizes, uuid] = lines[..] else {
         panic!("{output}");
     };
-    assert!(sizes.starts_with("24/1024 1024 "), "{output}");
+    assert!(sizes.starts_with("24/1024 1024"), "{output}");
     assert_eq!(cards_named(uuid), "1");
 }

@@ -124,6 +124,20 @@ fn a_share_keeps_its_card_when_its_script_changes_the_filters() {
     }
 }
 
+/// An OCI container may be given only some of /dev/dri, where the job's number would name another card.
+#[test]
+fn a_container_that_may_lack_cards_gets_rocms_uuid() {
+    let cluster = Vendor::Amd.setup(1, 2, 1000, 0).start();
+    cluster.submit("--gres=gpu_mem:900").runs();
+    let config = r#"{"process": {"env": ["ROCR_VISIBLE_DEVICES=0"]}}"#;
+    let hook = format!("srun --gres=gpu_mem:900 sgpumem container-hook oci <<<'{config}'");
+    let filters = format!("{hook} | grep -o '[A-Z]*_VISIBLE_DEVICES=[^\"]*' | sort | xargs");
+    assert_eq!(
+        cluster.user(&filters).ok(),
+        "CUDA_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=GPU-1901ef0c5ba1c001"
+    );
+}
+
 /// The built-in graphics is in no line of gres.conf, so every job can open it, and it counts.
 #[test]
 fn a_confined_job_gets_its_card_beside_one_that_slurm_does_not_know() {

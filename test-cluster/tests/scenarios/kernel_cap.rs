@@ -12,6 +12,7 @@ for_each_vendor!(
     a_job_that_drops_the_guard_is_refused_and_goes_on,
     a_cap_lasts_until_the_last_step_and_nothing_is_left_after_any_end,
     a_cap_that_is_accepted_and_not_applied_is_a_fault,
+    the_kits_check_passes_and_finds_a_cap_that_does_nothing,
     without_cgroup_v2_the_other_layers_hold_and_say_so,
 );
 
@@ -184,6 +185,18 @@ fn an_intel_card_has_the_cap_alone() {
             .ok(),
         "drm/0000:03:00.0/vram0 1073741824\ndrm/0000:03:00.0/vram0 max"
     );
+}
+
+fn the_kits_check_passes_and_finds_a_cap_that_does_nothing(vendor: Vendor) {
+    if lacks_cgroup_v2() {
+        return;
+    }
+    for (is_ignored, outcomes) in [(false, "ok ok ok ok ok"), (true, "ok FAILED FAILED ok ok")] {
+        let change = |machine| with(machine, "ignores_limits", json!(is_ignored));
+        let cluster = able(vendor, change).prepare();
+        let check = format!("{} check-cap | cut -d: -f1 | xargs", vendor.on_card(0));
+        assert_eq!(cluster.admin(&check).ok(), outcomes);
+    }
 }
 
 /// The guard and the watchdog hold the job, and `sgpumem check` and slurmd's log give the reason.

@@ -16,6 +16,10 @@ BIN = KIT / "bin"
 JOBS = KIT / "jobs"
 # The simulated driver has no card without this variable.
 IS_SIMULATED = "SIMULATED_GPUS" in os.environ
+# By the rule of gpu-client: a machine with both vendors' drivers has NVIDIA's checked.
+VENDOR = (
+    "AMD" if Path("/dev/kfd").exists() and not Path("/proc/driver/nvidia").exists() else "NVIDIA"
+)
 
 
 class Failure(Exception):
@@ -24,6 +28,15 @@ class Failure(Exception):
 
 class Skip(Exception):
     """The machine lacks something that the check needs."""
+
+
+class OtherVendor(Exception):
+    """The check is for the cards of the vendor that this names."""
+
+
+def only_for(vendor: str) -> None:
+    if vendor != VENDOR:
+        raise OtherVendor(vendor)
 
 
 @dataclass
@@ -126,6 +139,10 @@ class Check:
             work()
         except Skip as reason:
             self.record(Status.SKIPPED, str(reason))
+        except OtherVendor as vendor:
+            part = getattr(work, "__name__", "").replace("_", " ").strip("<>")
+            what = f"it is for {vendor}'s cards"
+            self.record(Status.OTHER_VENDOR, what if part == "lambda" else f"{part}: {what}")
         except Failure as reason:
             self.record(Status.FAILED, str(reason))
         except Exception:  # noqa: BLE001

@@ -4,7 +4,7 @@ import os
 import platform
 import re
 
-from check import BIN, IS_SIMULATED, Check
+from check import BIN, IS_SIMULATED, VENDOR, Check
 from measured import GUARD, SHARE_MIB, SIDES, measure
 from processes import Command
 from report import Status, Topic
@@ -13,7 +13,7 @@ CLIENT = BIN / "gpu-client"
 
 
 def card_sizes(line: str) -> list[int]:
-    """The totals in a line of `gpu-client sizes`: two by CUDA, then two by NVML."""
+    """The totals in a line of `gpu-client sizes`: two by CUDA or HSA, then any two by NVML."""
     return [int(word.split("/")[-1]) for word in line.split()]
 
 
@@ -23,12 +23,14 @@ def describe_machine(check: Check) -> None:
     check.note(Topic.MACHINE, f"Python {platform.python_version()}, user {os.geteuid()}")
     [sizes] = check.output([CLIENT, "sizes"])
     found = re.match(r"\d+/\d+ ", sizes) is not None
-    check.expect(found, f"CUDA and NVML find a card: {sizes}")
+    check.expect(found, f"{VENDOR}'s libraries find a card: {sizes}")
     if found:
         check.session.card_mib = card_sizes(sizes)[0]
         check.session.report.gpu = "simulated" if IS_SIMULATED else "real"
     if IS_SIMULATED:
         check.record(Status.SKIPPED, "the driver is simulated, so nothing here shows a real one")
+    if VENDOR != "NVIDIA":
+        return
     query = "--query-gpu=name,driver_version,memory.total,memory.used"
     for card in check.output(["nvidia-smi", query, "--format=csv,noheader,nounits"]):
         check.note(Topic.MACHINE, f"Card, driver, MiB in all and in use: {card}")
@@ -55,6 +57,10 @@ def discovery(check: Check) -> None:
     relay(check, [BIN / "check-discovery"], Topic.MACHINE)
 
 
+def kernel_cap(check: Check) -> None:
+    relay(check, [BIN / "check-cap"], Topic.MACHINE)
+
+
 def driver_rules(check: Check) -> None:
     relay(check, [BIN / "driver-rules"], Topic.OTHER)
 
@@ -66,19 +72,22 @@ def call_times(check: Check) -> None:
 
 def context(check: Check) -> None:
     # The client holds its context until its input closes: a second is the sampling window.
-    job: Command = ["sh", "-c", '{ echo sync; sleep 1; } | "$0" -', CLIENT]
+    # AMD's driver lists a process once it has any memory.
+    word = "sync" if VENDOR == "NVIDIA" else "tiny"
+    job: Command = ["sh", "-c", f'{{ echo {word}; sleep 1; }} | "$0" -', CLIENT]
     for side, prefix in SIDES.items():
         mib = measure(check, prefix, job).peak_mib
-        check.expect(mib is not None, f"NVML lists a process by its pid, {side}")
+        check.expect(mib is not None, f"the driver lists a process by its pid, {side}")
         if mib is not None:
             check.note(Topic.CONTEXTS, f"A bare context, {side}: {mib} MiB")
 
 
 def allocations(check: Check) -> None:
     [sizes] = check.output([*GUARD, CLIENT, "sizes"])
-    check.expect(card_sizes(sizes) == [SHARE_MIB] * 4, f"the card has the share's size: {sizes}")
-    for kind in ["alloc", "async", "pool", "managed"]:
-        half = f"{kind}:{SHARE_MIB // 2}"
+    check.expect(set(card_sizes(sizes)) == {SHARE_MIB}, f"the card has the share's size: {sizes}")
+    kinds = {"NVIDIA": ["alloc", "async", "pool", "managed"], "AMD": ["alloc", "region", "mapped"]}
+    for kind in kinds[VENDOR]:
+        half = f"{kind}:{SHARE_MIB // 2 + 2}"
         for side, prefix in SIDES.items():
             got = check.output([*prefix, CLIENT, half, half, "free", "sync", half])
             expected = ["ok", "oom" if prefix else "ok", "ok", "ok", "ok"]

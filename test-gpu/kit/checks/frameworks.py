@@ -46,7 +46,7 @@ def torch_job(task: str) -> Command:
 def expect_within_share(check: Check, guarded: Measured) -> None:
     device, peak = guarded.answer["device"], guarded.peak_mib
     if device == "gpu" and peak is None:
-        check.record(Status.SKIPPED, "NVML never listed the job, so its real use is unknown")
+        check.record(Status.SKIPPED, "the driver never listed the job, so its real use is unknown")
     else:
         fits = peak is not None and peak <= SHARE_MIB + TOLERANCE_MIB
         check.expect_on(device, fits, f"it really used {peak} MiB of {SHARE_MIB}")

@@ -15,7 +15,7 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from check import Check, Failure, Session
+from check import VENDOR, Check, Failure, OtherVendor, Session
 from plan import MACHINE, STAGES, Planned
 from processes import adopt_orphans, end_descendants
 from report import Report, Status
@@ -39,6 +39,7 @@ def environment(folder: Path) -> dict[str, str]:
         "TMPDIR": str(folder),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_VISIBLE_DEVICES": "0",
+        "ROCR_VISIBLE_DEVICES": "0",
         "PYTHONDONTWRITEBYTECODE": "",
     }
 
@@ -47,9 +48,15 @@ def leave_out(check: Check, reason: str) -> None:
     raise Failure(f"not run: {reason}")
 
 
+def leave_to_its_vendor(check: Check, vendor: str | None) -> None:
+    raise OtherVendor(vendor)
+
+
 def perform(session: Session, planned: Planned) -> None:
     work = planned.work
-    if time.monotonic() >= session.deadline:
+    if planned.only_for not in (None, VENDOR):
+        work = partial(leave_to_its_vendor, vendor=planned.only_for)
+    elif time.monotonic() >= session.deadline:
         work = partial(leave_out, reason="the run was out of time, or was interrupted")
     elif planned is not MACHINE and not session.card_mib:
         work = partial(leave_out, reason="no GPU was found")

@@ -1,4 +1,4 @@
-"""Runs a job with or without the guard, while NVML is asked what it really holds."""
+"""Runs a job with or without the guard, while the driver is asked what it really holds."""
 
 import json
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ SIDES: dict[str, Command] = {"without the guard": [], "with the guard": GUARD}
 @dataclass
 class Measured:
     answer: Answer
-    # None if NVML never listed the job.
+    # None if the driver never listed the job.
     peak_mib: int | None
 
 

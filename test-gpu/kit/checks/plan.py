@@ -6,6 +6,7 @@ from functools import partial
 
 import driver
 import frameworks
+import rocm
 import sharing
 import speed
 import stack
@@ -18,6 +19,7 @@ class Planned:
     name: str
     seconds: float
     work: Callable[[Check], None]
+    only_for: str | None = None
 
 
 MACHINE = Planned("machine", 30, driver.describe_machine)
@@ -30,8 +32,8 @@ SIDE_BY_SIDE = [
     ),
     Planned("torch-cudnn", 90, partial(torch_feature, task="cudnn")),
     Planned("torch-loader", 90, partial(torch_feature, task="loader")),
-    Planned("stack-limit", 60, stack.by_limit),
-    Planned("stack-launch", 60, stack.by_launch),
+    Planned("stack-limit", 60, stack.by_limit, only_for="NVIDIA"),
+    Planned("stack-launch", 60, stack.by_launch, only_for="NVIDIA"),
     *(
         Planned(
             f"{name}-allocator-{kind}", 90, partial(frameworks.allocator, framework=name, env=env)
@@ -53,11 +55,14 @@ STAGES = [
         Planned("discovery", 30, driver.discovery),
         Planned("context", 30, driver.context),
         Planned("allocations", 45, driver.allocations),
-        Planned("nvidia-smi", 30, driver.nvidia_smi),
+        Planned("nvidia-smi", 30, driver.nvidia_smi, only_for="NVIDIA"),
+        Planned("hip", 30, rocm.hip, only_for="AMD"),
+        Planned("kfd", 30, rocm.figures, only_for="AMD"),
     ],
-    [Planned("call-times", 30, driver.call_times)],
+    [Planned("kernel-cap", 45, driver.kernel_cap)],
+    [Planned("call-times", 30, driver.call_times, only_for="NVIDIA")],
     [Planned("cluster", 180, sharing.side_by_side)],
-    [Planned("driver-rules", 100, driver.driver_rules)],
+    [Planned("driver-rules", 100, driver.driver_rules, only_for="NVIDIA")],
     [Planned("torch-speed", 90, partial(speed.training, framework="torch"))],
     SIDE_BY_SIDE,
     [Planned("jax-speed", 60, partial(speed.training, framework="jax"))],

@@ -11,6 +11,7 @@ class Status(Enum):
     OK = "ok"
     FAILED = "FAILED"
     SKIPPED = "skipped"
+    OTHER_VENDOR = "not for this card"
 
 
 class Topic(Enum):
@@ -95,6 +96,7 @@ class Report:
             self.summary(),
             section("Failed", self._failures()),
             section("Skipped", self._results[Status.SKIPPED]),
+            section("Skipped, as they are for another vendor", self._results[Status.OTHER_VENDOR]),
             *(section(topic.value, lines, "Not measured.") for topic, lines in figures.items()),
             section("Passed", self._results[Status.OK]),
             section("Time of each check", self._durations),

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import stack
-from check import Check, Skip
+from check import Check, Skip, only_for
 from cluster import Cluster, running_cluster
 from frameworks import require
 from processes import Process, answers, descendants
@@ -86,6 +86,7 @@ class Story:
         self.check.expect_on(device, is_refused, "greedy training gets PyTorch's usual error")
 
     def a_stack_outgrows_its_share(self) -> None:
+        only_for("NVIDIA")
         command = stack.job(self.check, "launch", SMALL_SHARE_GIB * 1024)
         job = self.cluster.srun(SMALL_SHARE_GIB, *command)
         stack.expect_growth_at_launch(self.check, self.check.wait_for_answers(job, 1)[0])
@@ -113,6 +114,7 @@ class Story:
 
     def the_outgrown_job_is_spared(self) -> None:
         """It has been over its share for longer than the evader was."""
+        only_for("NVIDIA")
         if not self.outgrown:
             raise Skip("no job outgrew its share, so none could be spared")
         job = self.check.finish(self.outgrown)
@@ -132,6 +134,7 @@ class Story:
             self.check.expect_anywhere(alone["device"], is_unharmed, what)
 
     def the_watchdog_lets_go_of_the_gpu(self) -> None:
+        only_for("NVIDIA")
         self.check.wait_until("no job is left", lambda: not self.cluster.output("squeue", "-h"))
         if not self.watchdog_files:
             raise Skip("the watchdog was never seen with /dev/nvidia* open, so it cannot let go")

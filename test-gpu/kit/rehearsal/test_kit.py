@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ MACHINE = {
     "gpus": [{"name": "NVIDIA H100 80GB HBM3", "minor": 0, "memory_mib": 81559}],
 }
 NO_GPU = "the program found no GPU, so this is not judged"
+OTHER_VENDOR = "Skipped, as they are for another vendor"
 NOBODY = 65534
 
 
@@ -127,7 +129,10 @@ class Rehearsal(unittest.TestCase):
         self.assertEqual(ran.checks("Passed"), on_the_driver)
         every_check = {planned.name for stage in STAGES for planned in stage}
         not_judged = {line.split(":")[0] for line in ran.section("Skipped") if NO_GPU in line}
-        self.assertEqual(not_judged, every_check - on_the_driver | {"cluster"})
+        elsewhere = {"kernel-cap", "hip", "kfd"}
+        self.assertEqual(not_judged, every_check - on_the_driver - elsewhere | {"cluster"})
+        self.assertEqual(ran.checks(OTHER_VENDOR), {"hip", "kfd"})
+        self.assertIn("kernel-cap: there is no cap here: the NVIDIA driver is 580", ran.report)
         self.assertIn("`srun --gres=gpu_mem:8G python train.py` brings the loss", ran.report)
         for result in [
             "a greedy job is refused",
@@ -141,6 +146,33 @@ class Rehearsal(unittest.TestCase):
         self.assertIn("Largest: 0 MiB in context", ran.section("Growth that the guard did not see"))
         self.assertIn("nvmlDeviceGetComputeRunningProcesses_v2", ran.checks("Time of each call"))
         self.assertEqual(len(ran.section("Training speed")), 3)
+
+    def with_an_amd_card(self) -> None:
+        card = {"product": "AMD Instinct MI210", "gpu_id": 24248, "minor": 128, "location": 25344}
+        sizes = {"memory_mib": 65520, "card_mib": 65520, "reserved_mib": 392}
+        machine = {"context_mib": 150, "fault": "not_loaded", "amd_gpus": [card | sizes]}
+        (self.folder / "gpus.json").write_text(json.dumps(machine))
+        Path("/dev/dri").mkdir()
+        for device in ["/dev/kfd", "/dev/dri/renderD128"]:
+            os.mknod(device, stat.S_IFCHR | 0o666, os.stat("/dev/null").st_rdev)
+        self.addCleanup(subprocess.run, ["sh", "-c", "rm -r /dev/kfd /dev/dri /sys/class/*"])
+        command = ["/driver/simulated-kfd", "sh", "-c", "echo; read -r _"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        kernel = subprocess.Popen(command, env=self.env, **pipes)
+        self.addCleanup(kernel.communicate)
+        kernel.stdout.readline()
+
+    def test_a_run_on_an_amd_card(self) -> None:
+        self.with_an_amd_card()
+        self.without_frameworks()
+        ran = self.run_kit()
+        self.assertEqual((ran.status, ran.section("Failed")), (3, []), ran.report)
+        passed = {"machine", "discovery", "context", "allocations", "kfd", "cluster"}
+        self.assertEqual(ran.checks("Passed"), passed)
+        self.assertIn("cluster: an evader is ended", "\n".join(ran.section("Passed")))
+        of_nvidia = {"nvidia-smi", "call-times", "driver-rules", "stack-limit", "stack-launch"}
+        self.assertEqual(ran.checks(OTHER_VENDOR), of_nvidia | {"cluster"})
+        self.assertLessEqual({"hip", "kernel-cap"}, ran.checks("Skipped"))
 
     def test_failures_are_carried_past_and_reported(self) -> None:
         self.replace(

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gpu_mem_model::{Result, refuse};
-use gpu_mem_state::cap::{CapRecord, CardCap};
+use gpu_mem_state::cap::{CapRecord, CardCap, LockedCap};
 use gpu_mem_state::records::NodeFolder;
 use serde::{Deserialize, Serialize};
 
@@ -86,18 +86,32 @@ pub fn all(node: &NodeFolder, errors: &mut Vec<String>) -> Vec<Inspection> {
         else {
             continue;
         };
-        let record = &mut locked.record;
         if !node.job(job).stepds().is_empty() {
-            inspections.extend(of_running_job(job, record));
-        } else if let Some(cgroup) = record.cgroup.take_if(|own| !cgroup::has_processes(own)) {
-            if let Err(error) = lift(record, &cgroup) {
-                errors.push(format!(
-                    "the cap that job {job} has left cannot be lifted: {error}"
-                ));
-            }
-            // The next sweep removes the record.
-            let _ = locked.save();
+            // The job's next step must not wait for a driver that hangs here.
+            let record = locked.unlock();
+            inspections.extend(of_running_job(job, &record));
+        } else if let Err(error) = lift_what_is_left(&mut locked) {
+            errors.push(format!(
+                "the cap that job {job} has left cannot be lifted: {error}"
+            ));
         }
     }
     inspections
+}
+
+/// The next sweep then removes the record.
+fn lift_what_is_left(locked: &mut LockedCap) -> Result {
+    let Some(cgroup) = locked
+        .record
+        .cgroup
+        .take_if(|own| !cgroup::has_processes(own))
+    else {
+        return Ok(());
+    };
+    let lifted = match cgroup.exists() {
+        true => lift(&locked.record, &cgroup),
+        false => Ok(()),
+    };
+    let _ = locked.save();
+    lifted
 }

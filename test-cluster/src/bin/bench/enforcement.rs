@@ -5,15 +5,31 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use test_cluster::driver::{built, equal_cards, with};
-use test_cluster::{Client, Cluster, Hosts, ROOT, Setup, Workbench};
+use test_cluster::{Client, Cluster, Hosts, ROOT, Vendor, Workbench};
 
 use crate::{in_turns, median, report};
 
+/// Runs all of a part for each vendor, whatever the first gives.
+fn for_each_vendor(part: fn(Vendor) -> bool) -> bool {
+    let run = |vendor| {
+        println!("On {vendor:?}:");
+        part(vendor)
+    };
+    run(Vendor::Nvidia) & run(Vendor::Amd)
+}
+
 pub fn allocation() -> bool {
-    let bench = Workbench::new(with(equal_cards(1, 81920), "idle", json!(true)));
+    for_each_vendor(allocation_on)
+}
+
+fn allocation_on(vendor: Vendor) -> bool {
+    let bench = Workbench::new(with(vendor.machine(1, 81920, 0), "idle", json!(true)));
     let pair = |guard: &str, live| {
         bench
-            .sh(&format!("{guard} gpu-client pairs:{live}"))
+            .sh(&format!(
+                "{guard} gpu-client {} pairs:{live}",
+                vendor.word()
+            ))
             .ok()
             .parse::<f64>()
             .unwrap()
@@ -32,21 +48,45 @@ pub fn allocation() -> bool {
     )
 }
 
-/// What asking NVML costs, on a driver that takes its time. docs/figures.md explains the times.
+/// What asking the driver costs, on one that takes its time. docs/figures.md explains the times.
 pub fn measuring() -> bool {
+    for_each_vendor(measuring_on)
+}
+
+/// A mount namespace that has the kernel's files for the machine, for as long as the result lives.
+fn with_kernel_files(bench: &Workbench) -> Client {
+    let script = "mount -t tmpfs tmpfs /sys/class && exec simulated-kfd sh -c 'echo; read -r _'";
+    let mut kernel = Client::start(
+        bench
+            .command("unshare")
+            .args(["--mount", "sh", "-c", script]),
+    );
+    kernel.answer();
+    kernel
+}
+
+fn measuring_on(vendor: Vendor) -> bool {
     let times = json!({
         "listing": 1000, "nvml_init": 20_000, "context": 300_000,
         "memory_info": 20, "allocate_or_free": 100, "load": 200,
     });
-    let machine = with(equal_cards(1, 81920), "microseconds", times);
-    let bench = Workbench::new(with(machine, "context_mib", json!(500)));
+    let bench = Workbench::new(with(vendor.machine(1, 81920, 500), "microseconds", times));
+    let kernel = with_kernel_files(&bench);
+    let arguments = format!(
+        "--mount --target {} gpu-client {} -",
+        kernel.process.id(),
+        vendor.word()
+    );
+    let client = |share_mib: Option<u64>| {
+        let mut command = match share_mib {
+            Some(mib) => bench.in_step("nsenter", mib, 0, mib),
+            None => bench.command("nsenter"),
+        };
+        Client::start(command.args(arguments.split_whitespace()))
+    };
     let compare = |what: &str, mib: u64, words: &str, unit: &str| {
         let [guarded, bare] = in_turns(5, |side| {
-            let mut client = match side {
-                0 => bench.client(mib),
-                _ => Client::start(bench.command("gpu-client").arg("-")),
-            };
-            let answers = client.ask(words);
+            let answers = client([Some(mib), None][side]).ask(words);
             answers.rsplit(' ').next().unwrap().parse().expect(&answers)
         });
         report(
@@ -55,13 +95,12 @@ pub fn measuring() -> bool {
             ..=1.1,
         )
     };
-    let alone = compare("cuMemGetInfo in a loop", 8192, "infos:50000", "us")
-        & compare(
-            "the same with a pool, in a full share",
-            8192,
-            "async:64 leave:2 infos:50000",
-            "us",
-        )
+    let in_full_share = match vendor {
+        Vendor::Nvidia => "async:64 leave:2 infos:50000",
+        Vendor::Amd => "leave:2 infos:50000",
+    };
+    let alone = compare("asking what is free, in a loop", 8192, "infos:50000", "us")
+        & compare("the same in a full share", 8192, in_full_share, "us")
         & compare(
             "a framework's start, in a share of 40 GiB",
             40960,
@@ -75,11 +114,11 @@ pub fn measuring() -> bool {
             "ms",
         );
     // It is of the same job, and changes the card's free memory all the time.
-    let mut sibling = bench.client(40960);
+    let mut sibling = client(Some(40960));
     sibling.tell("busy");
     alone
         & compare(
-            "cuMemGetInfo beside a process that allocates",
+            "asking what is free beside a process that allocates",
             40960,
             "infos:50000",
             "us",
@@ -122,13 +161,13 @@ pub fn process_start() -> bool {
 }
 
 /// A watched node with this many jobs, each with so many processes that hold memory.
-fn with_processes(jobs: u32, each: u32) -> Cluster {
-    let cluster = Setup::equal(1, 8, 81920)
+fn with_processes(vendor: Vendor, jobs: u32, each: u32) -> Cluster {
+    let cluster = vendor
+        .setup(1, 8, 81920, 0)
         .node(
             "n1",
             "Gres=gpu:8,gpu_mem:655360 Sockets=1 CoresPerSocket=256",
         )
-        .driver(equal_cards(8, 81920))
         .start();
     cluster.start_watchdog("n1");
     let script =
@@ -159,11 +198,15 @@ fn watchdog_load(cluster: &Cluster) -> f64 {
 }
 
 pub fn watchdog() -> bool {
-    let cluster = with_processes(20, 5);
+    for_each_vendor(watchdog_on)
+}
+
+fn watchdog_on(vendor: Vendor) -> bool {
+    let cluster = with_processes(vendor, 20, 5);
     let share = watchdog_load(&cluster);
     let mut holds = true;
     for (jobs, each) in [(20, 50), (200, 5)] {
-        let crowded = watchdog_load(&with_processes(jobs, each));
+        let crowded = watchdog_load(&with_processes(vendor, jobs, each));
         let what = format!(
             "the watchdog with 1,000 processes in {jobs} jobs, {crowded:.2}% against {share:.2}% with 100"
         );

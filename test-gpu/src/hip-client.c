@@ -1,4 +1,4 @@
-/* Allocates through real HIP: each argument is MiB for hipMalloc, or one of the words below. It prints each answer. */
+/* Allocates through the real HIP that HIP_LIBRARY names: each argument is MiB for hipMalloc, or one of the words below. It prints each answer. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
