@@ -12,8 +12,8 @@ use gpu_mem_state::records::NodeFolder;
 
 use crate::slurm::conf::{Conf, SLURM_VERSION};
 use crate::slurm::hooks::spank::SpankPlugin;
-use crate::slurm::rpc;
 use crate::slurm::spank::Context;
+use crate::slurm::{process, rpc};
 
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 
@@ -30,7 +30,9 @@ impl SpankPlugin for Spank {
     }
 
     fn step_ends(context: &Context, conf: Conf) {
-        with_cap(context, conf, kernel_cap::step::release);
+        with_cap(context, conf, |node, job| {
+            process::try_as_root(|| kernel_cap::step::release(node, job))
+        });
     }
 
     fn task_exit(context: &Context, conf: Conf) {

@@ -1,6 +1,8 @@
 //! What a plugin may do to the process that has loaded it.
 
 use std::sync::OnceLock;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::panic_boundary::catch_panics;
 
@@ -23,6 +25,19 @@ pub fn at_exit(action: fn()) {
         // SAFETY: the plugin is linked so that it is never unloaded, and `run` stays callable.
         unsafe { libc::atexit(run) };
     }
+}
+
+/// As the extern step ends, another of slurmstepd's threads closes its X11 forwarding, for which the whole
+/// process becomes the job's user for a moment. That happens once, so a second try is root's throughout.
+pub fn try_as_root<E>(work: impl Fn() -> Result<(), E>) -> Result<(), E> {
+    work().or_else(|_| {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        // SAFETY: it reads no memory.
+        while unsafe { libc::geteuid() } != 0 && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(5));
+        }
+        work()
+    })
 }
 
 /// Makes each task of the step print `line` and fail, instead of running. A GRES hook cannot return

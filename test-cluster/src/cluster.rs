@@ -64,7 +64,9 @@ impl Cluster {
 
     fn enter(&self) -> Command {
         let mut command = self.sandbox.enter();
-        command.envs(install::environment(&self.setup.borrow()));
+        // As arguments of `env`, since they name files that only the inside has.
+        let variables = install::environment(&self.setup.borrow()).into_iter();
+        command.args(variables.map(|(name, value)| format!("{name}={value}")));
         command
     }
 

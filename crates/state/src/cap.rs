@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gpu_mem_model::Result;
 use gpu_mem_model::node::cards::Card;
+use gpu_mem_model::{Result, refuse};
 use rustix::io::retry_on_intr;
 use serde::{Deserialize, Serialize};
 
@@ -73,8 +73,17 @@ pub struct LockedCap {
 impl LockedCap {
     /// `None` if there is no record, or `lock` does not wait and another has it.
     pub(crate) fn open(path: &Path, lock: Lock) -> Result<Option<Self>> {
-        let Ok(file) = File::options().write(true).open(path) else {
-            return Ok(None);
+        let file = match File::options().write(true).open(path) {
+            Ok(file) => file,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(cause) => {
+                let path = path.display();
+                refuse!(
+                    Daemon,
+                    "cannot open {path}: {cause}",
+                    "see that root can write there"
+                )
+            }
         };
         if retry_on_intr(|| rustix::fs::flock(&file, lock)).is_err() {
             return Ok(None);
@@ -103,7 +112,8 @@ pub(crate) fn create(path: &Path, record: &CapRecord) -> io::Result<()> {
 /// Call under the node's lock, for a job that has no step left.
 pub(crate) fn remove_if_lifted(path: &Path) {
     let locked = LockedCap::open(path, Lock::NonBlockingLockExclusive);
-    if matches!(&locked, Ok(Some(cap)) if cap.record.cgroup.is_none()) {
+    let is_lifted = |cap: &LockedCap| cap.record.cgroup.as_ref().is_none_or(|own| !own.exists());
+    if matches!(&locked, Ok(Some(cap)) if is_lifted(cap)) {
         let _ = fs::remove_file(path);
     }
 }

@@ -42,6 +42,11 @@ fn check_says(cluster: &Cluster, words: &str) {
     cluster.wait_for(&format!("{CHECK} | grep -F \"{words}\""));
 }
 
+#[track_caller]
+fn check_finds_fault(cluster: &Cluster, words: &str) {
+    cluster.admin(&format!("({CHECK}) >&2")).refused(words);
+}
+
 /// The last limit that each cgroup was given, and any reservation.
 fn limits(cluster: &Cluster) -> String {
     let script = "for file in limits.*; do grep ^reserved $file; tail -n 1 $file | cut -d' ' -f2; done | sort | xargs";
@@ -65,7 +70,7 @@ fn a_job_that_drops_the_guard_is_refused_and_goes_on(vendor: Vendor) {
     assert_eq!(cluster.user(unguarded).ok(), "ok\nok\nok");
 
     cluster.edit(|setup| setup.site("KernelCap=yes"));
-    cluster.admin(CHECK).refused("older config");
+    check_finds_fault(&cluster, "older config");
     cluster.restart_node("n1");
     // With no watchdog, only slurmstepd keeps the driver from forgetting the limit.
     assert_eq!(cluster.user(unguarded).ok(), "oom\nok\noom");
@@ -135,7 +140,7 @@ fn a_cap_that_is_accepted_and_not_applied_is_a_fault(vendor: Vendor) {
     cluster.wait_for("grep '^slurm_gpu_mem_cap_faults_total [1-9]' gpu.prom");
     within.finish();
     let fault = "the driver has accepted it and does not apply it";
-    cluster.admin(CHECK).refused(fault);
+    check_finds_fault(&cluster, fault);
     check_says(&cluster, "held by the guard and the watchdog.");
     assert!(cluster.log("watch-n1").contains(fault));
 }
@@ -156,9 +161,10 @@ fn a_cap_that_nothing_sets_or_that_loses_its_controller_is_a_fault() {
     job.finish();
 
     cluster.edit(|setup| setup.file("plugstack.conf", ""));
-    cluster
-        .admin(CHECK)
-        .refused("spank_gpu_mem.so, which sets the cap, is not loaded");
+    check_finds_fault(
+        &cluster,
+        "spank_gpu_mem.so, which sets the cap, is not loaded",
+    );
     cluster.restart_node("n1");
     cluster.submit("--gres=gpu_mem:1G").runs();
     check_says(&cluster, "slurmstepd has not set it");

@@ -56,21 +56,22 @@ pub fn hold(node: &NodeFolder, job: u32) -> Result<Vec<Error>> {
     let record = &mut locked.record;
     record.was_tried = true;
     record.holders.push(std::process::id());
-    record.cgroup = cgroup.clone().ok();
+    record.cgroup = cgroup.clone().ok().or(record.cgroup.take());
+    let by_earlier_steps: Vec<_> = record.cards.iter().map(|card| card.is_capped).collect();
     // First, so that a limit is lifted even if this process is killed as it sets it.
     for card in &mut record.cards {
-        card.is_capped = cgroup.is_ok();
+        card.is_capped |= cgroup.is_ok();
     }
     save(&locked)?;
     let (mut reasons, mut fault) = (Vec::new(), None);
     let timeout = locked.record.driver_timeout;
-    for card in &mut locked.record.cards {
+    for (card, was_capped) in locked.record.cards.iter_mut().zip(by_earlier_steps) {
         let (wanted, cgroup) = (card.clone(), cgroup.clone());
         let work = move || cap_card(&wanted, cgroup);
         match within(timeout, work) {
             Ok(None) => {}
             Ok(Some(reason)) => {
-                card.is_capped = false;
+                card.is_capped = was_capped;
                 reasons.push(reason);
             }
             Err(error) => fault = Some(error),
@@ -80,20 +81,27 @@ pub fn hold(node: &NodeFolder, job: u32) -> Result<Vec<Error>> {
     fault.map_or(Ok(reasons), Err)
 }
 
-/// Call once the step's processes have ended, and before Slurm removes its cgroup.
+/// Call once the step's processes have ended, and before Slurm removes its cgroup. After a failure it
+/// can be called again.
 pub fn release(node: &NodeFolder, job: u32) -> Result {
     let Some(mut locked) = node.lock_cap(job)? else {
         return Ok(());
     };
     let (record, live) = (&mut locked.record, node.job(job).stepds());
+    if !live.contains(&std::process::id()) {
+        refuse!(
+            Daemon,
+            "cannot tell which of the job's steps still run",
+            "see that root can read /run"
+        );
+    }
     record
         .holders
         .retain(|pid| *pid != std::process::id() && live.contains(pid));
-    let mut lifted = Ok(());
     if let Some(cgroup) = record.cgroup.clone().filter(|_| record.holders.is_empty()) {
         let set = record.clone();
-        lifted = within(record.driver_timeout, move || lift(&set, &cgroup));
+        within(record.driver_timeout, move || lift(&set, &cgroup))?;
         record.cgroup = None;
     }
-    save(&locked).and(lifted)
+    save(&locked)
 }
