@@ -238,3 +238,38 @@ fn a_version_that_is_too_new_is_named_and_a_grant_still_gives_its_total() {
     };
     assert_eq!(job.grant_in_total().unwrap().cards, [total]);
 }
+
+/// As the first release with `KernelCap` writes it, with the spaces that a longer record has left.
+#[test]
+fn a_cap_stays_on_record_while_its_cgroup_may_have_a_limit() {
+    let root = Root::empty();
+    let cgroup = root.0.path().join("job_1");
+    fs::create_dir_all(root.path("")).unwrap();
+    fs::create_dir(&cgroup).unwrap();
+    let record = format!(
+        r#"{{"version":2,"cards":[{{"card":{{"files":[{{"path":"/dev/dri/renderD128","kind":"Character",
+            "major":226,"minor":128}}],"maker":"Amd","number":0,"uuid":"AMD-0000:63:00.0-24248"}},
+            "bytes":1073741824,"is_capped":true}}],"driver_timeout":{{"secs":60,"nanos":0}},
+            "was_tried":true,"cgroup":{cgroup:?},"holders":[4242]}}     "#
+    );
+    fs::write(root.path("cap.1"), record).unwrap();
+    let node = NodeFolder::under(root.0.path(), "n1");
+    node.sweep().unwrap();
+    let mut locked = node.lock_cap(1).unwrap().unwrap();
+    let capped: Vec<_> = locked
+        .record
+        .capped_cards()
+        .map(|card| card.bytes)
+        .collect();
+    assert_eq!(
+        (capped, &locked.record.holders),
+        (vec![1 << 30], &vec![4242])
+    );
+    assert!(node.try_lock_cap(1).unwrap().is_none());
+
+    locked.record.cgroup = None;
+    locked.save().unwrap();
+    drop(locked);
+    node.sweep().unwrap();
+    assert_eq!(node.capped_job_ids(), [0; 0]);
+}

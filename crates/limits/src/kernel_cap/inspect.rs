@@ -108,6 +108,7 @@ fn lift_what_is_left(locked: &mut LockedCap) -> Result {
     else {
         return Ok(());
     };
+    // Once the cgroup has gone, there is no way to name it to the driver.
     let lifted = match cgroup.exists() {
         true => lift(&locked.record, &cgroup),
         false => Ok(()),
