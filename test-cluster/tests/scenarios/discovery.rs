@@ -469,7 +469,7 @@ fn a_sick_driver_or_changed_hardware_is_named() {
         ),
         (
             detected("gpu:1g.5gb:8", two_sliced(3, "2g.10gb", 9856)),
-            "the driver has 6 x 2g.10gb; if a card is lost or the MIG layout",
+            "the driver has 6 x 2g.10gb; if a card is lost or its slices",
         ),
         (
             listed(two_sliced(2, "3g.20gb", 19968)),

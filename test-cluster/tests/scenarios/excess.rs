@@ -37,11 +37,12 @@ fn a_job_whose_calls_all_succeeded_stays_until_a_neighbour_needs_the_room(vendor
     let job = cluster.submit_script("--gres=gpu_mem:4G", script);
     let neighbour = cluster.submit("--gres=gpu_mem:3500");
     wait_for_warning(&job);
+    // CUDA's module takes a few bytes more.
+    let grown = 3602 + vendor.stack_mib() + u64::from(vendor == Vendor::Nvidia);
+    let warning = job.says(WARNING);
     assert!(
-        job.output()
-            .contains(&format!("has grown to {} MiB", 3602 + vendor.stack_mib())),
-        "{}",
-        job.output()
+        warning.contains(&format!("has grown to {grown} MiB")),
+        "{warning}"
     );
     for (process, answers) in [("sibling", "ok oom"), ("grown", "ok ok ok oom")] {
         cluster.user(&format!("echo tiny >{process}")).ok();

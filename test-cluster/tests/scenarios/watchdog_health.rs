@@ -86,7 +86,7 @@ fn a_driver_that_hangs_or_fails_is_shown_everywhere_and_recovered_from() {
         cluster.wait_for("grep -x 'slurm_gpu_mem_watchdog_healthy 1' gpu.prom");
     }
     cluster.wait_for("grep 'driver_failures_total [1-9]' gpu.prom");
-    cluster.wait_for("pgrep -cf 'serve-sample[s]$' | grep -x 1");
+    cluster.wait_for("pgrep -cf 'serve-sample[s] n1$' | grep -x 1");
 }
 
 #[test]
