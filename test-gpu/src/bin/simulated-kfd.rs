@@ -108,6 +108,8 @@ fn main() {
     }
 
     let state = description.with_file_name("state");
+    fs::create_dir_all(state.join("processes")).unwrap();
+    fs::set_permissions(state.join("processes"), fs::Permissions::from_mode(0o777)).unwrap();
     let socket = state.join("kfd");
     let _ = fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket).unwrap();

@@ -84,46 +84,44 @@ fn measuring_on(vendor: Vendor) -> bool {
         };
         Client::start(command.args(arguments.split_whitespace()))
     };
-    let compare = |what: &str, mib: u64, words: &str, unit: &str| {
-        let [guarded, bare] = in_turns(5, |side| {
-            let answers = client([Some(mib), None][side]).ask(words);
-            answers.rsplit(' ').next().unwrap().parse().expect(&answers)
+    let report_both = |what: &str, [guarded, bare]: [f64; 2], unit: &str| {
+        let what = format!("{what}, {guarded:.1} {unit} against {bare:.1} {unit}");
+        report(&what, guarded / bare, ..=1.1)
+    };
+    let time = |client: &mut Client, word: &str| client.ask(word).parse().unwrap();
+    // Many short turns of two lasting processes, so that a busy machine slows both alike.
+    let asking = |what: &str, mib: u64, first_words: &str| {
+        let mut clients = [Some(mib), None].map(client);
+        for client in &mut clients {
+            assert!(!client.ask(first_words).contains("oom"));
+        }
+        let times = in_turns(100, |side| time(&mut clients[side], "infos:1000"));
+        report_both(what, times, "us")
+    };
+    let starting = |what: &str, mib: u64| {
+        let times = in_turns(5, |side| {
+            time(&mut client([Some(mib), None][side]), "startup")
         });
-        report(
-            &format!("{what}, {guarded:.1} {unit} against {bare:.1} {unit}"),
-            guarded / bare,
-            ..=1.1,
-        )
+        report_both(what, times, "ms")
     };
-    let in_full_share = match vendor {
-        Vendor::Nvidia => "async:64 leave:2 infos:50000",
-        Vendor::Amd => "leave:2 infos:50000",
+    let filling = match vendor {
+        Vendor::Nvidia => "async:64 alloc:7626",
+        Vendor::Amd => "alloc:7690",
     };
-    let alone = compare("asking what is free, in a loop", 8192, "infos:50000", "us")
-        & compare("the same in a full share", 8192, in_full_share, "us")
-        & compare(
-            "a framework's start, in a share of 40 GiB",
-            40960,
-            "startup",
-            "ms",
-        )
-        & compare(
-            "the same in a share that it just fills",
-            19_000,
-            "startup",
-            "ms",
-        );
+    let alone = asking("asking what is free, in a loop", 8192, "sync")
+        & asking("the same in a full share", 8192, filling)
+        & starting("a framework's start, in a share of 40 GiB", 40960)
+        & starting("the same in a share that it just fills", 19_000);
     // It is of the same job, and changes the card's free memory all the time.
     let mut sibling = client(Some(40960));
     sibling.tell("busy");
     alone
-        & compare(
+        & asking(
             "asking what is free beside a process that allocates",
             40960,
-            "infos:50000",
-            "us",
+            "sync",
         )
-        & compare("a framework's start beside it", 40960, "startup", "ms")
+        & starting("a framework's start beside it", 40960)
 }
 
 pub fn process_start() -> bool {

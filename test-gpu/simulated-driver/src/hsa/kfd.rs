@@ -46,7 +46,8 @@ fn show_in_sysfs(folder: &str) {
 
 /// The kernel has a figure for each card, also for those that the runtime then hides.
 pub fn open(gpus: Vec<&'static AmdGpu>) -> Vec<Card> {
-    let name = usage::own_file_name("kfd");
+    // Apart from the figures, which every allocation goes through, as nothing removes these.
+    let name = format!("processes/{}", usage::own_file_name("kfd"));
     let folder = usage::folder().join(&name);
     fs::create_dir_all(&folder).expect("state folder");
     let figure = |gpu: &AmdGpu| folder.join(format!("vram_{}", gpu.gpu_id));
