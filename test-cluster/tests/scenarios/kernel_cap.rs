@@ -79,7 +79,7 @@ fn a_job_that_drops_the_guard_is_refused_and_goes_on(vendor: Vendor) {
     let script = format!(
         "{}\nsrun gpu-client bypass alloc:426 alloc:424\n{}",
         holding("alloc:400"),
-        "gpu-client bypass alloc:9000 alloc:424 hold >greedy &"
+        "gpu-client bypass alloc:2000 alloc:424 hold >greedy &"
     );
     let job = cluster.submit_script("--gres=gpu_mem:1G", &script);
     assert_eq!(job.runs().output(), "oom\nok");
