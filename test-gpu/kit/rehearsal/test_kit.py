@@ -157,9 +157,11 @@ class Rehearsal(unittest.TestCase):
             os.mknod(device, stat.S_IFCHR | 0o666, os.stat("/dev/null").st_rdev)
         self.addCleanup(subprocess.run, ["sh", "-c", "rm -r /dev/kfd /dev/dri /sys/class/*"])
         command = ["/driver/simulated-kfd", "sh", "-c", "echo; read -r _"]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        kernel = subprocess.Popen(command, env=self.env, **pipes)
+        kernel = subprocess.Popen(
+            command, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
         self.addCleanup(kernel.communicate)
+        assert kernel.stdout
         kernel.stdout.readline()
 
     def test_a_run_on_an_amd_card(self) -> None:
