@@ -48,6 +48,13 @@ fn printed(cluster: &Cluster, script: &str) -> String {
         .join("\n")
 }
 
+/// Runs the probe under an `exec` command, to which it adds the simulated driver.
+fn assert_is_held_under(cluster: &Cluster, command: &str) {
+    let command = command.replacen("exec ", &format!("exec {DRIVER} "), 1);
+    eprintln!("{command}");
+    assert_is_held(&printed(cluster, &format!("{command} /bin/{PROBE}")));
+}
+
 #[test]
 fn a_share_holds_in_every_mode() {
     let cluster = with_apptainer();
@@ -60,9 +67,7 @@ fn a_share_holds_in_every_mode() {
         "srun singularity -s exec --nv -C box",
         "apptainer -s exec -e box sh -c 'exec env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH \"$@\"' -",
     ] {
-        let command = command.replacen("exec ", &format!("exec {DRIVER} "), 1);
-        eprintln!("{command}");
-        assert_is_held(&printed(&cluster, &format!("{command} /bin/{PROBE}")));
+        assert_is_held_under(&cluster, command);
     }
     let instance = format!(
         "apptainer -s instance start -C {DRIVER} box one; apptainer exec -e --pwd / instance://one {PROBE}; apptainer -s instance stop one"
@@ -88,9 +93,7 @@ fn a_share_of_an_amd_card_holds_with_rocm() {
         "srun apptainer -s exec --rocm --containall box",
         "apptainer -s exec --rocm -e box sh -c 'exec env -i SIMULATED_GPUS=$SIMULATED_GPUS LD_LIBRARY_PATH=$LD_LIBRARY_PATH \"$@\"' -",
     ] {
-        let command = command.replacen("exec ", &format!("exec {DRIVER} "), 1);
-        eprintln!("{command}");
-        assert_is_held(&printed(&cluster, &format!("{command} /bin/{PROBE}")));
+        assert_is_held_under(&cluster, command);
     }
     let script =
         format!("apptainer -s exec --rocm -C {DRIVER} box gpu-client bypass alloc:900 hold");
